@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>aed_msgs</name>
-  <version>0.1.0</version>
+  <version>0.3.0</version>
   <description>Sound events, tracks and audio from aed-daemon</description>
   <maintainer email="maintainers@aed-daemon.example">The aed-daemon maintainers</maintainer>
   <license>Unspecified</license>

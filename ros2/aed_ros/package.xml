@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>aed_ros</name>
-  <version>0.1.0</version>
+  <version>0.3.0</version>
   <description>Bridges aed-daemon to ROS 2. It needs the aed-daemon-client Python package.</description>
   <maintainer email="maintainers@aed-daemon.example">The aed-daemon maintainers</maintainer>
   <license>Unspecified</license>

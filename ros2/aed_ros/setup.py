@@ -2,7 +2,7 @@ from setuptools import setup
 
 setup(
     name="aed_ros",
-    version="0.1.0",
+    version="0.3.0",
     packages=["aed_ros"],
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/aed_ros"]),

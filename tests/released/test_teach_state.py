@@ -1,4 +1,4 @@
-"""The teach state of release 0.1.0 (steps.json format 1) opens whole, and undo works on it."""
+"""The teach states of 0.1.0 (steps.json format 1) and 0.2.0 (format 2) open whole, with undo."""
 
 import json
 import shutil
@@ -64,3 +64,25 @@ async def test_undo_of_a_format_1_correction_moves_the_example_back(state_direct
         await harness.run_job("undo")
         assert harness.daemon.model.example_counts["Türklingel"] == 4
     assert list_wav_files(state_directory) == list_wav_files(STATE_DIRECTORY)
+
+
+async def test_each_undo_of_format_2_gives_the_state_that_its_release_gave(tmp_path):
+    release_directory = Path(__file__).parent / "0.2.0"
+    state_directory = shutil.copytree(release_directory / "state", tmp_path / "state")
+    expected_states = json.loads((release_directory / "undo_states.json").read_text())
+    base_model = load_model(release_directory / "fused.aed")
+    async with run_enrollment_harness(state_directory, model=base_model) as harness:
+        status = await harness.send_command("status")
+        assert (status["model"], status["working"]) == (str(state_directory / "taught/5.aed"), None)
+        for index, expected in enumerate(expected_states):
+            if index:
+                assert (await harness.run_job("undo"))["kind"] == "undone"
+            status = await harness.send_command("status")
+            assert status["classes"] == expected["classes"]
+            for key in "examples", "set_aside":
+                assert expected[key] == {
+                    group["name"]: sorted(entry["file"] for entry in group["files"])
+                    for group in status[key]
+                }
+    assert (len(expected_states), status["can_undo"]) == (7, False)
+    assert read_audio_contents(state_directory) == read_audio_contents(release_directory / "state")
