@@ -74,7 +74,7 @@ class DaemonMetrics(Collector):
                     self._unlabelled_ids.remove(item.id)
                     self._observe_delay("label", item)
                 if isinstance(item, Event) and item.end_reason not in HIDDEN_END_REASONS:
-                    self.event_counts[item.label] += 1
+                    self.event_counts.update(item.labels)
             case Track(active=True):
                 self._active_track_ids.add(item.track_id)
             case Track():

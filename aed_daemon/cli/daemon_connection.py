@@ -15,12 +15,11 @@ from aed_daemon.config.schema import ServiceSettings
 from aed_daemon.errors import DaemonUnavailableError, UserError
 from aed_daemon.protocol.endpoints import JOURNAL_FILE_NAME, Endpoint, list_state_directories
 from aed_daemon.protocol.history_query import HistoryPage
-from aed_daemon.protocol.messages import HIDDEN_END_REASONS, ClassifiedMessage
+from aed_daemon.protocol.messages import HIDDEN_END_REASONS, LabelledMessage
 from aed_daemon.storage.event_journal import read_pages
 
 log = logging.getLogger(__name__)
 
-LabelledMessage = ClassifiedMessage | Track
 SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -42,7 +41,7 @@ def print_live_messages(robots: list[Robot], labels: list[str], as_json: bool) -
             if isinstance(item, Notice):
                 log.warning("%s", item)
                 summaries.clear()
-            elif labels and isinstance(item, LabelledMessage) and item.label not in labels:
+            elif isinstance(item, LabelledMessage) and not item.matches_labels(labels):
                 continue
             elif as_json:
                 print_json(item)

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 LEADING_CSV_COLUMNS = (
     "stream_time source run seq time id onset label confidence azimuth_deg elevation_deg cone_deg"
     " direction_confidence level_db snr_db offset impulsive scores channels end_reason"
-    " unknown_reason tags"
+    " unknown_reason tags track_id open_set_score world_azimuth_deg world_elevation_deg"
 )
 FORMULA_PREFIXES = ("=", "+", "-", "@")
 

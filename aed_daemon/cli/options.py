@@ -43,7 +43,7 @@ labels_option = click.option(
     "labels",
     multiple=True,
     metavar="NAME",
-    help="Only events with this label. May be repeated.",
+    help="Only events with this label, also among their other labels. May be repeated.",
 )
 classifier_option = click.option(
     "--classifier", metavar="NAME", help="fused (the default), pretrained, tmed-gmm or bosf."

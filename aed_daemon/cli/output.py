@@ -80,6 +80,7 @@ class EventTable:
         if not self.row_count:
             print(title, ROW_FORMAT.format(*COLUMN_TITLES.split()))
         self.row_count += 1
+        other_labels = [f"+{label} {value:.2f}" for label, value in message.other_labels.items()]
         row = ROW_FORMAT.format(
             f"{duration_s:.2f}",
             message.label,
@@ -89,7 +90,7 @@ class EventTable:
             f"{message.level_db:.0f} dB",
             snr,
             "-" if message.track_id is None else message.track_id,
-            note,
+            "; ".join(filter(None, [*other_labels, note])),
         )
         print(escape_unprintable(f"{prefix} {row}".rstrip()), flush=True)
 

@@ -127,7 +127,7 @@ class Subscriber(_SubscriberBase):
             yield self.receive()
 
     def events(self, *labels: str, max_age_s: float = math.inf) -> Iterator[Event]:
-        """Events with one of `labels`, or all events. Notices are logged."""
+        """Events with one of `labels`, also among `other_labels`, or all. Notices are logged."""
         return (item for item in self if _matches_filter(item, labels, max_age_s))
 
 
@@ -163,6 +163,4 @@ def _matches_filter(
 ) -> TypeGuard[Event]:
     if isinstance(item, Notice):
         log.warning("%s", item)
-    return (
-        isinstance(item, Event) and (not labels or item.label in labels) and item.age_s <= max_age_s
-    )
+    return isinstance(item, Event) and item.matches_labels(labels) and item.age_s <= max_age_s

@@ -27,7 +27,7 @@ class Query:
     through: Position | None = None
     since: float | None = None  # Unix times of onsets
     until: float | None = None
-    labels: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()  # each matches an event's `label` and its `other_labels`
     last: int | None = None  # start this many matches before the end
 
 

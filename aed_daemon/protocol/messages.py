@@ -5,7 +5,7 @@ import platform
 import time
 import uuid
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -82,9 +82,23 @@ class Onset(SoundMessage):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifiedMessage(SoundMessage):
+class LabelledMessage(Message):
     label: str
     confidence: float
+    # The confidence of each further class that sounds within it. It never has the key `label`.
+    other_labels: dict[str, float] = field(default_factory=dict, hash=False)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.label, *self.other_labels)
+
+    def matches_labels(self, labels: Collection[str]) -> bool:
+        """True if `labels` is empty, or contains `label` or one of `other_labels`."""
+        return not labels or any(label in labels for label in self.labels)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifiedMessage(LabelledMessage, SoundMessage):
     azimuth_deg: float | None
     elevation_deg: float | None
     cone_deg: float | None  # the angle from a linear array's axis
@@ -118,15 +132,13 @@ class Event(ClassifiedMessage):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Track(Message):
+class Track(LabelledMessage):
     """The current state of one physical source. Its last message has `active` false."""
 
     type = "track"
     track_id: int
     active: bool
     onset: float
-    label: str
-    confidence: float
     azimuth_deg: float | None
     elevation_deg: float | None
     level_db: float

@@ -55,6 +55,11 @@ RUN_PREFIX_LENGTH = 8
 # Fields of SQLite's file header.
 WAL_FLAG_BYTES, APPLICATION_ID_BYTES = slice(18, 20), slice(68, 72)
 EXPORT_APPLICATION_ID = b"AEDX"
+# The substring search limits JSON parsing to the events that have `other_labels`. SQLite's own JSON
+# functions reject NaN before version 3.42.
+OTHER_LABELS_CONDITION = (
+    """instr(message, '"other_labels": {"') AND matches_other_labels(message)"""
+)
 
 
 class EventJournal:
@@ -210,14 +215,19 @@ def _insert_event(
 
 
 def _select_page(db: sqlite3.Connection, query: Query) -> HistoryPage:
+    def matches_other_labels(message: str) -> bool:
+        return not json.loads(message)["other_labels"].keys().isdisjoint(query.labels)
+
+    db.create_function("matches_other_labels", 1, matches_other_labels)
     conditions, parameters = ["1"], list[object]()
+    placeholders = ", ".join("?" * len(query.labels))
     # The unary plus keeps SQLite from choosing format 1's index on time, which needs a sort.
     for condition, values in (
         ("(run, seq) > (?, ?)", query.after and _resolve_position(db, query.after)),
         ("(run, seq) <= (?, ?)", query.through and _resolve_position(db, query.through)),
         ("+time >= ?", query.since is not None and [query.since]),
         ("+time < ?", query.until is not None and [query.until]),
-        (f"label IN ({', '.join('?' * len(query.labels))})", query.labels),
+        (f"(label IN ({placeholders}) OR {OTHER_LABELS_CONDITION})", query.labels),
     ):
         if values:
             conditions.append(condition)

@@ -14,7 +14,7 @@
 int main(int argc, char** argv) {
     zmq::context_t context;
     zmq::socket_t socket(context, zmq::socket_type::sub);
-    socket.set(zmq::sockopt::subscribe, "aed/event/");  // or "aed/event/knock/" for one label
+    socket.set(zmq::sockopt::subscribe, "aed/event/");  // or "aed/event/knock/" for one `label`
     socket.connect(argc > 1 ? argv[1] : "tcp://127.0.0.1:5556");
 
     std::string last_run;
@@ -33,8 +33,10 @@ int main(int argc, char** argv) {
 
         auto end_reason = event.at("end_reason").as<std::string>();
         if (end_reason == "ignored" || end_reason == "muted") continue;
-        std::cout << event.at("label").as<std::string>() << " at "
-                  << event.at("onset").as<double>() << " s";
+        std::cout << event.at("label").as<std::string>();
+        for (auto& [label, confidence] : event.at("other_labels").as<std::map<std::string, double>>())
+            std::cout << " + " << label;
+        std::cout << " at " << event.at("onset").as<double>() << " s";
         if (auto azimuth = event.at("azimuth_deg"); !azimuth.is_nil())
             std::cout << " from " << azimuth.as<double>() << " degrees";
         std::cout << std::endl;

@@ -33,10 +33,14 @@ def test_a_live_daemons_messages_are_valid(daemon):
 
 
 @pytest.mark.parametrize(
-    "change", [{"v": 2}, {"type": "track"}, {"label": None}, {"end_reason": "x"}, {"id": 1.5}]
+    "change",
+    [
+        *({"v": 2}, {"type": "track"}, {"label": None}, {"end_reason": "x"}, {"id": 1.5}),
+        {"other_labels": {"music": "loud"}},
+    ],
 )
 def test_wrong_values_are_invalid_and_new_fields_are_valid(change):
-    wire = make_event().to_wire() | {"newer_field": 1}
+    wire = make_event(other_labels={"music": 0.7}).to_wire() | {"newer_field": 1}
     assert get_validator().is_valid(wire)
     assert not get_validator().is_valid(wire | change)
 

@@ -126,7 +126,7 @@ def test_recovery_keeps_every_complete_chunk_of_a_damaged_file(tmp_path, filler)
 def test_directions_are_foxglove_arrows_that_point_at_the_source(tmp_path):
     write_replay_log(
         path := tmp_path / "log.mcap",
-        make_event(time=100.0, azimuth_deg=90.0, elevation_deg=30.0),
+        make_event(time=100.0, azimuth_deg=90.0, elevation_deg=30.0, other_labels={"dog": 0.7}),
         make_event(2, time=101.0, azimuth_deg=None),
         make_event(3, time=102.0, end_reason="ignored"),
         make_scripted_message("track", 1010, track_id=4, azimuth_deg=180.0),
@@ -138,7 +138,7 @@ def test_directions_are_foxglove_arrows_that_point_at_the_source(tmp_path):
     assert {record.schema.name for record in records} == {"foxglove.SceneUpdate"}
     event, track, deletion = (record.decoded_message for record in records)
     for scene, label, expected in [
-        (event, "knock", [0, 0.866, 0.5]),
+        (event, "knock + dog", [0, 0.866, 0.5]),
         (track, "speech", [-1, 0, 0]),
     ]:
         (entity,) = scene.entities

@@ -17,7 +17,7 @@ from aed_daemon.bridges.mqtt.retained_state import HOLD_S, RetainedState
 from aed_daemon.bridges.mqtt.topics import Topics, escape_topic_level, validate_prefix
 from aed_daemon.client import Silent
 from aed_daemon.errors import ConfigurationError
-from tests.support.message_factories import make_event, make_health
+from tests.support.message_factories import make_event, make_health, make_track
 from tests.support.mosquitto import PASSWORD, USERNAME, Mosquitto
 from tests.support.polling import wait_until
 from tests.support.scripted_daemon import kill_process, make_scripted_message
@@ -113,15 +113,16 @@ def test_tls_credentials_discovery_and_tracks(daemon):
     observer.wait_for_payload(AVAILABILITY_TOPIC, "online")
     daemon.send_track(track_id=7)
     daemon.send_events(label="hidden", end_reason="ignored")
-    daemon.send_events(label="C# + 5%")
-    observer.wait_for_payload("aed/robot/active", '["C# + 5%"]')
+    daemon.send_events(label="C# + 5%", other_labels={"a/b": 0.7})
+    observer.wait_for_payload("aed/robot/active", '["C# + 5%", "a/b"]')
     assert [track["track_id"] for track in observer.get_json_payloads("aed/robot/track")] == [7]
     (event,) = observer.get_json_payloads("aed/robot/event/#")
     assert observer.get_json_payloads("aed/robot/event/C%23 %2B 5%25") == [event]
+    assert observer.get_json_payloads("aed/robot/+/a%2Fb") == [event]
 
     late = broker.subscribe("late")  # it gets only what is retained
     wait_until(lambda: "C# + 5%" in str(late.get_payloads("homeassistant/#")))
-    labels = {*daemon.control.status()["classes"], "co_alarm", "unknown", "C# + 5%"}
+    labels = {*daemon.control.status()["classes"], "co_alarm", "unknown", "C# + 5%", "a/b"}
     wait_until(lambda: len(late.get_payloads("homeassistant/#")) == len(labels) + 1)
     wait_until(lambda: late.get_payloads("aed/+/active") and late.get_payloads("aed/+/health"))
     states = {
@@ -129,7 +130,7 @@ def test_tls_credentials_discovery_and_tracks(daemon):
         for config in late.get_json_payloads("homeassistant/binary_sensor/+/+/config")
     }
     assert states.pop("Hearing problem") in ("ON", "OFF")  # a loaded machine is `degraded`
-    assert states == dict.fromkeys(labels, "OFF") | {"C# + 5%": "ON"}
+    assert states == dict.fromkeys(labels, "OFF") | {"C# + 5%": "ON", "a/b": "ON"}
 
     kill_process(daemon.process)
     observer.wait_for_payload(AVAILABILITY_TOPIC, "offline")
@@ -160,6 +161,9 @@ def test_a_label_is_active_from_a_fresh_event_until_its_track_ends():
     assert get_active_labels(track, HOLD_S) == ["knock"]
     assert get_active_labels(make_health(), 1.9 * HOLD_S) == ["knock"]
     assert get_active_labels(make_health(), 2.1 * HOLD_S) == []
+    steady = make_track(label="unknown", other_labels={"water": 0.8}, onset=900.0)
+    assert get_active_labels(steady, 3 * HOLD_S) == ["water"]
+    assert TOPICS.build_label_discovery("water").items() <= retained.items()
 
 
 def test_availability_and_the_problem_sensor_follow_health():

@@ -170,3 +170,13 @@ def test_each_alert_fires_for_its_fault_alone(tmp_path):
     path.write_text(json.dumps({"rule_files": [str(RULES_PATH)], "tests": tests}))
     run_promtool("check", "rules", RULES_PATH)
     run_promtool("test", "rules", path)
+
+
+def test_an_event_counts_once_for_each_of_its_labels():
+    registry = collect_registry(
+        make_event(label="speech", other_labels={"music": 0.7}),
+        make_event(label="music"),
+        make_event(other_labels={"music": 0.7}, end_reason="ignored"),
+    )
+    for label, count in {"speech": 1, "music": 2, "knock": None}.items():
+        assert registry.get_sample_value("aed_events_total", {"label": label}) == count

@@ -1,3 +1,5 @@
+import math
+import random
 import shutil
 import sqlite3
 import time
@@ -39,6 +41,22 @@ def test_events_come_back_whole_and_in_order_even_if_the_clock_stepped_back(jour
         journal_path, "a", 3, started=10
     )
     assert read_events(journal_path) == events
+
+
+def test_label_queries_match_other_labels_once_and_no_other_field(journal_path):
+    labels, generator = ["knock", "hiss", "Türklingel", 'a"b.c', "%"], random.Random(1)
+    events = []
+    for seq in range(1, 601):
+        label, *other_labels = generator.sample(labels, generator.randint(1, 3))
+        fields = {"label": label, "other_labels": dict.fromkeys(other_labels, 0.6)}
+        events.append(make_event(seq, snr_db=math.nan, **fields))  # `scores` has knock and hiss
+    with closing(EventJournal(journal_path, "a", 0)) as journal:
+        journal.append_events(events)
+    for selection in [*zip(labels), ("knock", "hiss"), ("absent",)]:
+        expected = [e.seq for e in events if {e.label, *e.other_labels} & set(selection)]
+        assert [event.seq for event in read_events(journal_path, labels=selection)] == expected
+        newest = read_events(journal_path, labels=selection, last=3)
+        assert [event.seq for event in newest] == expected[-3:]
 
 
 def test_position_continues_into_later_runs(journal_path):

@@ -105,7 +105,7 @@ def _simplify_schema(schema: JsonSchema) -> JsonSchema:
 
 
 def _build_scene(message: Message, time_ns: int, frame_id: str) -> SceneUpdate | None:
-    """An arrow from the array toward the source, with the label at its tip."""
+    """An arrow from the array toward the source, with the labels at its tip."""
     timestamp = {"seconds": time_ns // 10**9, "nanos": time_ns % 10**9}
     match message:
         case Track():
@@ -120,7 +120,7 @@ def _build_scene(message: Message, time_ns: int, frame_id: str) -> SceneUpdate |
             return None
     if message.azimuth_deg is None:
         return None
-    direction = message.azimuth_deg, message.elevation_deg
+    direction, text = (message.azimuth_deg, message.elevation_deg), " + ".join(message.labels)
     entity: dict[str, Any] = {
         "timestamp": timestamp,
         "frame_id": frame_id,
@@ -132,7 +132,7 @@ def _build_scene(message: Message, time_ns: int, frame_id: str) -> SceneUpdate |
         ],
         "texts": [
             {"pose": {"position": compute_unit_vector(*direction), "orientation": {"w": 1.0}}}
-            | {"color": color, "text": message.label, "billboard": True, "font_size": 0.1}
+            | {"color": color, "text": text, "billboard": True, "font_size": 0.1}
         ],
     }
     return SceneUpdate(entities=[SceneEntity(**entity)])

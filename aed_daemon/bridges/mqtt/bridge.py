@@ -104,8 +104,8 @@ class MqttBridge:
         while isinstance(item, Notice) or item.source == topics.source:
             match item:
                 case Event():  # returns when the broker has acknowledged it
-                    topic = topics.get_topic("event", item.label)
-                    await client.publish(topic, json.dumps(item.to_wire()), qos=1)
+                    for topic in topics.list_event_topics(item):
+                        await client.publish(topic, json.dumps(item.to_wire()), qos=1)
                 case Track():
                     await client.publish(topics.get_topic("track"), json.dumps(item.to_wire()))
                 case Health() if model_key != (item.run, item.model_hash):

@@ -5,12 +5,16 @@ from collections.abc import Iterable
 
 from aed_daemon.bridges.mqtt.topics import Topics
 from aed_daemon.client import Event, Health, Message, Notice, Silent, Track
+from aed_daemon.protocol.messages import UNKNOWN_LABEL
 
 ONLINE, OFFLINE = "online", "offline"
 # A label stays active this long after its event, or after the last message of its track.
 HOLD_S = 5.0
 # An older event, fetched after an outage, is published but must not trigger an automation.
 MAX_EVENT_AGE_S = 30.0
+# A shorter track's labels are provisional, so they only prolong what an event began. A longer one
+# can be a steady source, whose labels change without an event.
+MIN_TRACK_DURATION_S = 5.0
 HEALTH_INTERVAL_S = 60.0
 
 
@@ -34,12 +38,15 @@ class RetainedState:
         deadlines = {label: end for label, end in self._label_deadlines.items() if end > now}
         match item:
             case Event():
-                self.add_labels([item.label])
+                self.add_labels(item.labels)
                 if item.age_s <= MAX_EVENT_AGE_S:
-                    deadlines[item.label] = now + HOLD_S
-            # A track's label may be an early guess, so it only prolongs what an event began.
-            case Track(active=True) if item.label in deadlines:
-                deadlines[item.label] = now + HOLD_S
+                    deadlines |= dict.fromkeys(item.labels, now + HOLD_S)
+            case Track(active=True):
+                labels = deadlines.keys() & item.labels
+                if item.stream_time - item.onset >= MIN_TRACK_DURATION_S:
+                    labels |= {*item.labels} - {UNKNOWN_LABEL}
+                self.add_labels(labels - deadlines.keys())
+                deadlines |= dict.fromkeys(labels, now + HOLD_S)
             case Health():
                 pending[get_topic("availability")] = OFFLINE if item.state == "no_audio" else ONLINE
                 key = item.run, item.summary, item.muted, item.model_hash, now // HEALTH_INTERVAL_S

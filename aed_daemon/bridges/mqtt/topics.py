@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from aed_daemon import __version__
+from aed_daemon.client import Event
 from aed_daemon.errors import ConfigurationError
 
 
@@ -42,6 +43,13 @@ class Topics:
 
     def get_topic(self, *levels: str) -> str:
         return "/".join([self.prefix, *map(escape_topic_level, (self.source, *levels))])
+
+    def list_event_topics(self, event: Event) -> list[str]:
+        """The filters `event/+` and `+/LABEL` each match an event at most once."""
+        return [
+            self.get_topic("event", event.label),
+            *(self.get_topic("other_label", label) for label in event.other_labels),
+        ]
 
     def build_label_discovery(self, label: str) -> dict[str, str]:
         """The retained messages, by topic, of a binary sensor that is on while `label` sounds."""

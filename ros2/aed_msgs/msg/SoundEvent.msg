@@ -15,6 +15,9 @@ int64 track_id
 # A class name, or "unknown", and the probability that it is correct.
 string label
 float64 confidence
+# Further classes that sound within it: other_confidences[i] belongs to other_labels[i].
+string[] other_labels
+float64[] other_confidences
 # Every class's probability: scores[i] belongs to score_labels[i].
 string[] score_labels
 float64[] scores

@@ -14,6 +14,9 @@ bool active
 
 string label
 float64 confidence
+# Further classes that sound within it: other_confidences[i] belongs to other_labels[i].
+string[] other_labels
+float64[] other_confidences
 Direction direction
 # Relative to full scale.
 float64 level_db

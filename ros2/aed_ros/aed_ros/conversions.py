@@ -44,8 +44,7 @@ def convert_event(event: Event, header: Header) -> SoundEvent:
         seq=event.seq,
         id=event.id,
         track_id=-1 if event.track_id is None else event.track_id,
-        label=event.label,
-        confidence=float(event.confidence),
+        **_convert_labels(event),
         score_labels=list(event.scores),
         scores=[float(score) for score in event.scores.values()],
         direction=_convert_direction(event),
@@ -65,8 +64,7 @@ def convert_track(track: Track, header: Header) -> SoundTrack:
         run=track.run,
         track_id=track.track_id,
         active=track.active,
-        label=track.label,
-        confidence=float(track.confidence),
+        **_convert_labels(track),
         direction=_convert_direction(track),
         level_db=float(track.level_db),
     )
@@ -85,7 +83,7 @@ def build_direction_pose(message: Update | Event | Track, header: Header) -> Pos
 
 
 def build_markers(message: Event | Track, header: Header) -> list[Marker]:
-    """An arrow with the label at its tip, their deletion, or none without an azimuth."""
+    """An arrow with the labels at its tip, their deletion, or none without an azimuth."""
     is_track = isinstance(message, Track)
     common = {
         "header": header,
@@ -106,7 +104,7 @@ def build_markers(message: Event | Track, header: Header) -> list[Marker]:
         text.pose, text.scale, text.text = (
             Pose(position=Point(**tip)),
             Vector3(z=0.1),
-            message.label,
+            " + ".join(message.labels),
         )
     return [arrow, text]
 
@@ -123,6 +121,15 @@ def convert_health(health: Health) -> DiagnosticStatus:
         hardware_id=health.source,
         values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
     )
+
+
+def _convert_labels(message: Event | Track) -> dict[str, object]:
+    return {
+        "label": message.label,
+        "confidence": float(message.confidence),
+        "other_labels": list(message.other_labels),
+        "other_confidences": [float(value) for value in message.other_labels.values()],
+    }
 
 
 def _convert_direction(message: Event | Track) -> Direction:

@@ -32,7 +32,7 @@ class TurnToSpeaker(Node):
         """It keeps to one talker until that track ends."""
         if self._target and self._target.track_id != track.track_id:
             return
-        is_talker = track.active and track.label == self._label
+        is_talker = track.active and self._label in (track.label, *track.other_labels)
         self._target = track if is_talker and not math.isnan(track.direction.azimuth) else None
         self._received_at = time.monotonic()
 
