@@ -19,6 +19,9 @@ REVIEW_PROMPT = "Enter trains; or: play N..., drop N..., more [COUNT], quit > "
 REVIEW_COMMANDS = ("train", "quit", "play", "drop", "more")
 RESULT_TEMPLATE = "{name}: {right} of {examples} correct in cross-validation."
 UNDO_TEMPLATE = "Undid the last `{operation}`: {restored} examples restored, {set_aside} set aside."
+PURGE_TEMPLATE = (
+    "A purge is final, and ends undo for {purge_undo_count} of {undo_count} operations."
+)
 # The mute outlasts the playback by this much.
 REVERBERATION_S = 0.5
 
@@ -75,13 +78,30 @@ class TeachTerminal:
             )
         _print_lines(*_format_set_aside(status), f"Classes: {', '.join(status['classes'])}")
 
-    def purge_examples(self) -> None:
-        reply = self.send_command("purge")
+    def undo_operation(self, should_confirm: bool) -> None:
+        revision = None
+        if should_confirm and (status := self.send_command("status"))["can_undo"]:
+            _confirm_action(f"Undo {_describe_last_operation(status)}?")
+            revision = status["revision"]
+        self.run_job("undo", revision=revision)
+
+    def purge_examples(self, should_confirm: bool) -> None:
+        revision = None
+        if should_confirm:
+            status = self.send_command("status")
+            revision = status["revision"]
+            entries = [entry for group in status["set_aside"] for entry in group["files"]]
+            if file_count := sum(entry["purgeable"] for entry in entries):
+                _print_lines(PURGE_TEMPLATE.format(**status))
+                _confirm_action(f"Delete {file_count} set-aside examples?")
+        reply = self.send_command("purge", revision=revision)
         _print_lines("Deleted {deleted} set-aside examples, {freed_mb} MB.".format(**reply))
+        if reply["purge_undo_count"]:
+            _print_lines("That ended undo for {purge_undo_count} operations.".format(**reply))
 
     def print_status(self) -> None:
         status = self.send_command("status")
-        lines = [f"{group['name']}: {len(group['files'])} examples" for group in status["examples"]]
+        lines = list(map(_format_class_examples, status["examples"]))
         if not lines:
             lines.append("Nothing is taught; start with `aed teach NAME`.")
         lines += _format_set_aside(status)
@@ -91,7 +111,7 @@ class TeachTerminal:
         if status["untrained"]:
             lines.append("The examples changed since the last training: `aed teach --retrain`.")
         if status["undo_operation"]:
-            lines.append(f"`aed teach --undo` reverses the last `{status['undo_operation']}`.")
+            lines.append(f"`aed teach --undo` reverses {_describe_last_operation(status)}.")
         if session := status["lesson"]:
             lines.append(
                 f"A lesson on {session['name']} is open: {len(session['takes'])} examples."
@@ -177,17 +197,38 @@ def _parse_review_line(line: str) -> tuple[str, list[int]]:
     raise UserError("type, for example, `play 2`, `drop 2 5` or `more 3`")
 
 
+def _confirm_action(question: str) -> None:
+    try:
+        answer = input(f"{escape_unprintable(question)} [y/N] ")
+    except EOFError:
+        answer = ""
+    if answer.strip().lower() not in ("y", "yes"):
+        raise UserError("not confirmed; nothing was changed")
+
+
+def _describe_last_operation(status: Reply) -> str:
+    classes = ", ".join(status["undo_classes"])
+    return f"the last `{status['undo_operation']}`" + (classes and f" ({classes})")
+
+
+def _format_class_examples(group: Reply) -> str:
+    line = f"{group['name']}: {len(group['files'])} examples"
+    unlearnt_count = sum(not entry["learnt"] for entry in group["files"])
+    return f"{line}, {unlearnt_count} not learnt" if unlearnt_count else line
+
+
 def _format_set_aside(status: Reply) -> list[str]:
     lines = []
     for group in status["set_aside"]:
         line = f"Set aside, {group['name']}: {len(group['files'])} examples"
+        line += f", {sum(entry['restorable'] for entry in group['files'])} for --restore"
         if user_count := sum(not entry["purgeable"] for entry in group["files"]):
             line += f", {user_count} of them your own files, which are never deleted"
         lines.append(line)
     if size_mb := status["set_aside_mb"]:
         lines.append(
             f"Set-aside examples use {size_mb} of the {status['quota_mb']:g} MB quota;"
-            " `aed teach --purge` deletes them."
+            f" `aed teach --purge` deletes them. {PURGE_TEMPLATE.format(**status)}"
         )
     return lines
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from aed_daemon.array_types import FloatArray
 from aed_daemon.audio.file_source import AudioFile
-from aed_daemon.classification.class_names import validate_class_name
+from aed_daemon.classification.class_names import validate_new_class_name
 from aed_daemon.config.schema import MAX_MICROPHONES, ArraySettings, Settings
 from aed_daemon.datasets.captured_wav import read_captured_wav
 from aed_daemon.datasets.discovery import (
@@ -58,14 +58,15 @@ def read_dataset(
     settings: Settings | None = None,
     progress: ProgressCallback = ignore_progress,
 ) -> Dataset:
-    return read_sources(find_sources(input_paths), settings or Settings(), progress)
+    sources = find_sources(input_paths)
+    for source in sources:  # before any audio is decoded
+        _validate_class_names(source)
+    return read_sources(sources, settings or Settings(), progress)
 
 
 def read_sources(
     sources: Sequence[Source], settings: Settings, progress: ProgressCallback = ignore_progress
 ) -> Dataset:
-    for source in sources:  # before any audio is decoded
-        _validate_class_names(source)
     dataset = Dataset([], [])
     for source in track_progress(sources, "Reading", progress):
         if isinstance(source, LabelledRecording) and not source.labels:
@@ -168,7 +169,7 @@ def _validate_class_names(source: Source) -> None:
         names = {label.name for label in source.labels if label.name.casefold() != UNKNOWN_LABEL}
     try:
         for name in names:
-            validate_class_name(name)
+            validate_new_class_name(name)
     except UserError as error:
         raise InputFileError(f"{source.path}: {error}") from error
 

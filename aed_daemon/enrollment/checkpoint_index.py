@@ -1,17 +1,17 @@
-"""The schema of `taught/steps.json`, which holds the undo history, and its migration."""
+"""The schema of `taught/steps.json`, which holds the undo history."""
 
-from itertools import pairwise
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
-from aed_daemon.enrollment.example_store import SET_ASIDE_PREFIX, get_event_key
-
-FORMAT_VERSION = 2
+from aed_daemon.legacy_formats.checkpoint_index import migrate_index
 
 type Operation = Literal["train", "retrain", "forget", "restore", "correct", "drop"]
 # These change the examples and leave the model to a later `retrain`.
 EDIT_OPERATIONS = ("correct", "drop")
+# `dropped` is a file that the user rejected singly: dropped, corrected to another class, or written
+# by a correction that was undone. A file of an undone or interrupted lesson has no reason.
+type SetAsideReason = Literal["forgotten", "dropped"]
 
 
 # Field names in this module are a stored format: renaming one needs a migration.
@@ -21,6 +21,7 @@ class ExampleChange(msgspec.Struct, frozen=True):
     file: str
     is_added: bool
     set_aside_file: str | None  # its path while inactive; None if it is excluded in place
+    reason: SetAsideReason | None = None  # its reason while inactive
 
 
 class TrainingRecord(msgspec.Struct, frozen=True):
@@ -29,6 +30,8 @@ class TrainingRecord(msgspec.Struct, frozen=True):
     base_digest: str | None = None
     files: tuple[str, ...] = ()
     model_number: int | None = None  # None if no file was usable, so that the base model runs
+    # Those of `files` that gave the model no example. None if an earlier release trained it.
+    skipped_files: frozenset[str] | None = None
 
     def matches_base(self, digest: str) -> bool:
         return self.base_digest in (None, digest)
@@ -48,68 +51,20 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
 
 class CheckpointIndex(msgspec.Struct, frozen=True):
-    format: int = FORMAT_VERSION
+    format: Literal[3] = 3
     revision: int = 0  # incremented by each commit
     # Oldest first. The first is the state that undo cannot go beyond.
-    checkpoints: tuple[Checkpoint, ...] = (Checkpoint(),)
+    checkpoints: Annotated[tuple[Checkpoint, ...], msgspec.Meta(min_length=1)] = (Checkpoint(),)
     # The user's own files that training skips. The daemon never moves them.
     excluded_files: frozenset[str] = frozenset()
-
-
-class _FormatHeader(msgspec.Struct):
-    format: Literal[1, 2]
-
-
-class _Format1Step(msgspec.Struct):
-    number: int
-    base: str
-    files: tuple[str, ...]
-    has_model: bool
-
-
-class _Format1Index(msgspec.Struct):
-    steps: list[_Format1Step]
-
-
-_FORMAT_1_MAX_STEPS = 50
+    # By the file's path while inactive.
+    set_aside_reasons: dict[str, SetAsideReason] = msgspec.field(default_factory=dict)
 
 
 def decode_index(content: bytes) -> CheckpointIndex:
     """Reads any released format. Raises `msgspec.DecodeError`."""
-    if msgspec.json.decode(content, type=_FormatHeader).format == 1:
-        return _migrate_format_1(msgspec.json.decode(content, type=_Format1Index).steps)
-    index = msgspec.json.decode(content, type=CheckpointIndex)
-    if not index.checkpoints:
-        raise msgspec.DecodeError("`checkpoints` is empty")
-    return index
-
-
-def _migrate_format_1(steps: list[_Format1Step]) -> CheckpointIndex:
-    """Format 1 lists each training's files, so the changes are the differences between lists."""
-    checkpoints = [
-        Checkpoint(
-            step.number,
-            "train",
-            _compute_changes(previous.files, step.files),
-            TrainingRecord(step.base, step.files, step.number if step.has_model else None),
-        )
-        for previous, step in pairwise([_Format1Step(0, "", (), False), *steps])
-    ]
-    if len(steps) < _FORMAT_1_MAX_STEPS:  # otherwise the start of the history may be missing
-        checkpoints.insert(0, Checkpoint())
-    return CheckpointIndex(revision=checkpoints[-1].number, checkpoints=tuple(checkpoints))
-
-
-def _compute_changes(before: tuple[str, ...], after: tuple[str, ...]) -> tuple[ExampleChange, ...]:
-    added, removed = sorted({*after} - {*before}), sorted({*before} - {*after})
-    # A correction deleted the old file, so undo takes the audio from the event's new file.
-    successors = {key: file for file in added if (key := get_event_key(file))}
-    return (
-        *(
-            ExampleChange(
-                file, False, SET_ASIDE_PREFIX + successors.get(get_event_key(file) or "", file)
-            )
-            for file in removed
-        ),
-        *(ExampleChange(file, True, SET_ASIDE_PREFIX + file) for file in added),
-    )
+    try:
+        index = migrate_index(msgspec.json.decode(content, type=dict[str, Any]))
+    except (LookupError, TypeError) as error:
+        raise msgspec.DecodeError(f"a field is missing or invalid: {error}") from error
+    return msgspec.convert(index, CheckpointIndex)

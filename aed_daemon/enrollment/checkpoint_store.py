@@ -8,16 +8,16 @@ from pathlib import Path
 
 import msgspec
 
-from aed_daemon.classification.model import Model, load_model
+from aed_daemon.classification.model import load_model
 from aed_daemon.config.schema import Settings
 from aed_daemon.enrollment.checkpoint_index import (
     STALE_TRAINING,
     Checkpoint,
     CheckpointIndex,
+    SetAsideReason,
     decode_index,
 )
-from aed_daemon.errors import UserError
-from aed_daemon.service.configuration_manager import TaughtModel, compute_model_digest
+from aed_daemon.service.configuration_manager import TaughtModel
 from aed_daemon.storage.atomic_write import translate_write_errors, write_atomically
 
 log = logging.getLogger(__name__)
@@ -56,22 +56,36 @@ class CheckpointStore:
     def get_model_path(self, model_number: int) -> Path:
         return self.directory / f"{model_number}.aed"
 
-    def load_taught_model(self, base_model: Model, settings: Settings) -> TaughtModel | None:
-        """The latest checkpoint's model, if it has a readable one that extends `base_model`."""
-        training = self.latest_checkpoint.training
-        if training.model_number and training.matches_base(compute_model_digest(base_model)):
-            path = self.get_model_path(training.model_number)
-            with suppress(UserError):
-                return TaughtModel(load_model(path, settings.classifier), path)
-        return None
+    def load_taught_model(self, settings: Settings) -> TaughtModel | None:
+        """The latest checkpoint's model, or None if it has none. Raises UserError."""
+        if not (model_number := self.latest_checkpoint.training.model_number):
+            return None
+        path = self.get_model_path(model_number)
+        return TaughtModel(load_model(path, settings.classifier), path)
+
+    def find_purge_start(self, purged_files: set[str]) -> int:
+        """The index of the last checkpoint whose undo needs one of `purged_files`, or else 0."""
+        return max(
+            (
+                index
+                for index, checkpoint in enumerate(self.index.checkpoints)
+                for change in checkpoint.changes
+                if not change.is_added and change.set_aside_file in purged_files
+            ),
+            default=0,
+        )
 
     def commit_index(
-        self, checkpoints: Sequence[Checkpoint], excluded_files: frozenset[str]
+        self,
+        checkpoints: Sequence[Checkpoint],
+        excluded_files: frozenset[str],
+        set_aside_reasons: dict[str, SetAsideReason],
     ) -> None:
         index = CheckpointIndex(
             revision=self.next_revision,
             checkpoints=tuple(checkpoints[-MAX_CHECKPOINTS:]),
             excluded_files=excluded_files,
+            set_aside_reasons=set_aside_reasons,
         )
         write_atomically(self._index_path, msgspec.json.encode(index, order="deterministic"))
         self.index = index

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from aed_daemon.classification.class_names import validate_class_name
+from aed_daemon.classification.class_names import validate_new_class_name
 from aed_daemon.config.schema import Settings
 from aed_daemon.datasets.discovery import IGNORED_PREFIXES
 from aed_daemon.datasets.example import PRE_ROLL_S
@@ -22,6 +22,7 @@ from aed_daemon.enrollment.example_capture import (
 )
 from aed_daemon.enrollment.example_store import select_class_files
 from aed_daemon.enrollment.retraining_manager import RetrainingManager
+from aed_daemon.enrollment.revision_counter import RevisionCounter, Subject
 from aed_daemon.enrollment.session import EnrollmentSession
 from aed_daemon.enrollment.store_status import read_store_status
 from aed_daemon.errors import RequestError
@@ -36,6 +37,22 @@ MIN_NEW_CLASS_EXAMPLES = 3
 
 class ClassRequest(Request, frozen=True):
     name: str
+
+
+class ConfirmedRequest(Request, frozen=True, kw_only=True):
+    revision: int | None = None  # of the `teach.status` that the user confirmed
+
+
+class ForgetRequest(ConfirmedRequest, frozen=True):
+    name: str
+
+
+class RestoreRequest(ForgetRequest, frozen=True):
+    all: bool = False
+
+
+class KeepRequest(Request, frozen=True):
+    id: int
 
 
 class ListenRequest(ClassRequest, frozen=True):
@@ -63,7 +80,7 @@ class EnrollmentController:
     def __init__(self, daemon: Daemon, *, keep_recent: bool) -> None:
         self._daemon, self._keep_recent = daemon, keep_recent
         self.recent_cache = RecentExampleCache()
-        self.revision = 0  # incremented whenever the status changes
+        self.revisions = RevisionCounter()
         self.session: EnrollmentSession | None = None
         self._background = BackgroundSources()
 
@@ -73,23 +90,26 @@ class EnrollmentController:
 
     async def run(self, state_directory: Path) -> None:
         """Activates the taught model before the first block, then serves until cancelled."""
-        self._manager = RetrainingManager(self._daemon, state_directory, self._on_state_change)
+        self._manager = RetrainingManager(
+            self._daemon, state_directory, self.revisions, self._on_state_change
+        )
         self._manager.resume_state()
         register = self._daemon.commands.register_command
         register("teach.status", Request, self._handle_status)
         register("teach.listen", ListenRequest, self._handle_listen)
         register("teach.pause", Request, self._handle_pause)
         register("teach.suspend", SuspendRequest, self._handle_suspend)
-        register("teach.cancel", Request, self._handle_cancel)
+        register("teach.cancel", ConfirmedRequest, self._handle_cancel)
         register("teach.audio", ExampleRequest, self._handle_audio)
         register("teach.drop", ExampleRequest, self._handle_drop)
+        register("teach.keep", KeepRequest, self._handle_keep)
         register("teach.correct", CorrectRequest, self._handle_correct)
-        register("teach.purge", Request, lambda _: self._manager.purge_examples())
-        register("teach.forget", ClassRequest, self._handle_forget)
-        register("teach.restore", ClassRequest, self._handle_restore)
+        register("teach.purge", ConfirmedRequest, self._handle_purge)
+        register("teach.forget", ForgetRequest, self._handle_forget)
+        register("teach.restore", RestoreRequest, self._handle_restore)
         register("teach.train", Request, self._handle_train)
         register("teach.retrain", Request, self._handle_retrain)
-        register("teach.undo", Request, self._handle_undo)
+        register("teach.undo", ConfirmedRequest, self._handle_undo)
         self._daemon.message_observers.append(self._on_message)
         try:
             await asyncio.Future()
@@ -110,8 +130,8 @@ class EnrollmentController:
         if self.session and self.session.advance_capture(message.stream_time, captured):
             self._on_state_change()
 
-    def _on_state_change(self) -> None:
-        self.revision += 1
+    def _on_state_change(self, subject: Subject | None = None) -> None:
+        self.revisions.increment_revision(subject)
         if not self.is_capturing:
             self._background.clear_sources()
         if self.session:
@@ -121,9 +141,10 @@ class EnrollmentController:
     async def _handle_status(self, _: Request) -> Reply:
         manager, configuration = self._manager, self._daemon.configuration
         # Read before the files, so that a finished job is never paired with an older listing.
-        revision, progress, outcome = self.revision, manager.progress, manager.outcome
+        revision, progress, outcome = self.revisions.revision, manager.progress, manager.outcome
+        model = None if manager.lacks_taught_classes else configuration.model
         store_status = await manager.disk_worker.submit(
-            read_store_status, manager.example_store, manager.checkpoint_store
+            read_store_status, manager.example_store, manager.checkpoint_store, model
         )
         return store_status | {
             "revision": revision,
@@ -142,8 +163,9 @@ class EnrollmentController:
                 " add more examples in another lesson"
             )
         name, session = self._resolve_class_name(request.name), self.session
-        if not (session and session.examples):
+        if not (session and (session.examples or session.name == name)):
             self.session = session = EnrollmentSession(name)
+            self._on_state_change("the lesson")
         elif session.name.casefold() != name.casefold():
             raise RequestError(
                 f"a lesson on {session.name!r} is open with {len(session.examples)} examples;"
@@ -166,8 +188,9 @@ class EnrollmentController:
             self.session.start_capture(self._get_capture_time_s() + request.seconds)
         return {}
 
-    def _handle_cancel(self, _: Request) -> Reply:
+    def _handle_cancel(self, request: ConfirmedRequest) -> Reply:
         self._manager.check_idle()
+        self.revisions.check_unchanged("the lesson", request.revision)
         self.session = self._manager.outcome = None
         self._on_state_change()
         return {}
@@ -188,29 +211,42 @@ class EnrollmentController:
                 "drop", lambda transaction: transaction.drop_file(file)
             )
         elif self.session and request.id in self.session.captured_examples:
-            del self.session.captured_examples[request.id]
+            self.session.drop_example(request.id)
             self._on_state_change()
         else:
             raise RequestError(f"the lesson has no example with id {request.id}")
+        return {}
+
+    def _handle_keep(self, request: KeepRequest) -> Reply:
+        self._manager.check_idle()
+        if not (self.session and request.id in self.session.dropped_examples):
+            raise RequestError(f"the lesson has no dropped example with id {request.id}")
+        self.session.keep_example(request.id)
+        self._on_state_change()
         return {}
 
     async def _handle_correct(self, request: CorrectRequest) -> Reply:
         name, manager = self._resolve_class_name(request.name), self._manager
         captured = self._get_captured_example(request.id)
         await manager.edit_examples(
-            "correct", lambda transaction: transaction.add_examples(name, [captured])
+            "correct", lambda transaction: transaction.add_examples(name, [captured], "dropped")
         )
         if self.session and self.session.name.casefold() != name.casefold():
             number = manager.checkpoint_store.latest_checkpoint.number
             self.session.corrections.setdefault(request.id, number)
         return {"name": name}
 
-    async def _handle_forget(self, request: ClassRequest) -> Reply:
+    async def _handle_purge(self, request: ConfirmedRequest) -> Reply:
+        self._manager.check_confirmation(request.revision)
+        return await self._manager.purge_examples()
+
+    async def _handle_forget(self, request: ForgetRequest) -> Reply:
         manager, name = self._manager, request.name
         files = await manager.disk_worker.submit(
             manager.example_store.list_active_files, manager.checkpoint_store.index.excluded_files
         )
         select_class_files(name, files, "taught")  # refuses before the job starts
+        manager.check_confirmation(request.revision)
         manager.start_job(
             lambda: manager.edit_and_train(
                 "forget", lambda transaction: transaction.forget_class(name)
@@ -218,11 +254,12 @@ class EnrollmentController:
         )
         return {}
 
-    def _handle_restore(self, request: ClassRequest) -> Reply:
+    def _handle_restore(self, request: RestoreRequest) -> Reply:
         manager, name = self._manager, request.name
+        manager.check_confirmation(request.revision)
         manager.start_job(
             lambda: manager.edit_and_train(
-                "restore", lambda transaction: transaction.restore_class(name)
+                "restore", lambda transaction: transaction.restore_class(name, request.all)
             )
         )
         return {}
@@ -251,7 +288,8 @@ class EnrollmentController:
         self._manager.start_job(self._manager.retrain_model)
         return {}
 
-    def _handle_undo(self, _: Request) -> Reply:
+    def _handle_undo(self, request: ConfirmedRequest) -> Reply:
+        self._manager.check_confirmation(request.revision)
         if not self._manager.checkpoint_store.can_undo:
             raise RequestError("there is no teach operation to undo")
         self._manager.start_job(self._manager.undo_operation)
@@ -264,6 +302,7 @@ class EnrollmentController:
             "fewest": self._get_min_example_count(session),
             "listening": session.is_capturing,
             "takes": [captured.to_summary() for captured in session.examples],
+            "dropped": [captured.to_summary() for captured in session.dropped_examples.values()],
         }
 
     def _get_capture_time_s(self) -> float:
@@ -274,15 +313,20 @@ class EnrollmentController:
         return 1 if session.name in self._daemon.model.example_counts else MIN_NEW_CLASS_EXAMPLES
 
     def _get_captured_example(self, event_id: int | None) -> CapturedExample:
-        session_examples = self.session.captured_examples if self.session else {}
-        examples = self.recent_cache.examples | session_examples
+        examples = self.recent_cache.examples
+        if self.session:
+            examples = examples | self.session.captured_examples | self.session.dropped_examples
         if event_id not in examples:
             raise RequestError(f"event {event_id}'s audio is no longer kept; make the sound again")
         return examples[event_id]
 
     def _resolve_class_name(self, text: str) -> str:
         """The model's spelling of the name, if it has a class that differs at most in case."""
-        if (name := validate_class_name(text)).startswith(IGNORED_PREFIXES):
-            raise RequestError(f"training skips directories named like {name!r}; rename it")
+        name = validate_new_class_name(text)
+        for prefix in filter(name.startswith, IGNORED_PREFIXES):
+            raise RequestError(
+                f"{name!r} cannot name a class: training skips directories that start with"
+                f" {prefix!r}; rename it"
+            )
         spellings = {known.casefold(): known for known in self._daemon.model.example_counts}
         return spellings.get(name.casefold(), name)

@@ -93,9 +93,13 @@ class ExampleStore:
                 (self.directory / file).parent.rmdir()
 
 
+def make_event_key(unix_time: float, run_id: str, event_id: int) -> str:
+    timestamp = time.strftime("%Y-%m-%d_%H-%M-%S", time.localtime(unix_time))
+    return f"{timestamp}_{run_id[:4]}-{event_id}"
+
+
 def make_file_name(event: Event) -> str:
-    timestamp = time.strftime("%Y-%m-%d_%H-%M-%S", time.localtime(event.time))
-    return f"{timestamp}_{event.run[:4]}-{event.id}.wav"
+    return f"{make_event_key(event.time, event.run, event.id)}.wav"
 
 
 def get_event_key(file: str) -> str | None:

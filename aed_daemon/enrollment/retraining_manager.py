@@ -8,12 +8,13 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from aed_daemon.classification.model import load_model
+from aed_daemon.classification.model import Model, load_model
+from aed_daemon.config.schema import Settings
 from aed_daemon.enrollment.checkpoint_index import (
     EDIT_OPERATIONS,
     STALE_TRAINING,
@@ -22,8 +23,9 @@ from aed_daemon.enrollment.checkpoint_index import (
     TrainingRecord,
 )
 from aed_daemon.enrollment.checkpoint_store import CheckpointStore
-from aed_daemon.enrollment.example_store import SET_ASIDE_PREFIX, ExampleStore
+from aed_daemon.enrollment.example_store import SET_ASIDE_PREFIX, ExampleStore, get_class_name
 from aed_daemon.enrollment.example_transaction import ExampleTransaction, roll_back_moves
+from aed_daemon.enrollment.revision_counter import RevisionCounter, Subject
 from aed_daemon.enrollment.training_process import (
     TrainingProgress,
     TrainingRequest,
@@ -47,11 +49,16 @@ class RetrainingManager:
     """Use it from the event loop. `on_change` is called whenever the status may have changed."""
 
     def __init__(
-        self, daemon: Daemon, state_directory: Path, on_change: Callable[[], None]
+        self,
+        daemon: Daemon,
+        state_directory: Path,
+        revisions: RevisionCounter,
+        on_change: Callable[[Subject | None], None],
     ) -> None:
         self._configuration, self._health_monitor = daemon.configuration, daemon.health_monitor
         self._state_directory, self._on_change = state_directory.absolute(), on_change
         self.checkpoint_store = CheckpointStore(self._state_directory / "taught")
+        self._revisions = revisions
         self.disk_worker = WorkerThread("teach")
         self.progress: TrainingProgress | None = None  # set while a job runs
         self.outcome: Reply | None = None  # of the last job
@@ -64,6 +71,13 @@ class RetrainingManager:
         directory = Path(teach.examples_dir or self._state_directory / "examples")
         return ExampleStore(directory, teach.quota_mb)
 
+    @property
+    def lacks_taught_classes(self) -> bool:
+        """True while the base model runs although the latest checkpoint needs a taught one."""
+        training = self.checkpoint_store.latest_checkpoint.training
+        has_examples = bool(training.files) or training == STALE_TRAINING
+        return has_examples and not self._configuration.taught_model and self._needs_rebuild(None)
+
     def resume_state(self) -> None:
         """Recovers from a crash and activates the stored model. It blocks: call it before audio."""
         configuration, store = self._configuration, self.checkpoint_store
@@ -71,12 +85,15 @@ class RetrainingManager:
             roll_back_moves(self.example_store, store)
         except (UserError, OSError) as error:
             self._health_monitor.set_problem("teach", f"cannot roll back teaching: {error}")
-        configuration.set_taught_model(
-            store.load_taught_model(configuration.base_model, configuration.settings)
-        )
-        configuration.find_taught_model = store.load_taught_model
+        load_error = None
+        try:
+            # After an upgrade it extends an earlier base model, and runs until it is rebuilt.
+            configuration.set_taught_model(store.load_taught_model(configuration.settings))
+        except UserError as error:
+            load_error = error
+        configuration.find_taught_model = self._find_taught_model
         configuration.reload_observers.append(self._rebuild_if_stale)
-        self._rebuild_if_stale()
+        self._rebuild_if_stale(load_error)
 
     async def close(self) -> None:
         if self._job_task:
@@ -87,6 +104,13 @@ class RetrainingManager:
     def check_idle(self) -> None:
         if self.progress:
             raise RequestError("a training is in progress; wait until it is done")
+
+    def check_confirmation(self, confirmed_revision: int | None) -> None:
+        """Start the confirmed operation with no `await` after this check."""
+        self.check_idle()
+        if confirmed_revision is not None and self._transaction_lock.locked():
+            self._on_change("the stored examples")  # by the transaction in progress
+        self._revisions.check_unchanged("the stored examples", confirmed_revision)
 
     def start_job(self, job: Job | None) -> None:
         """Runs `job` in the background, then activates the latest checkpoint's model."""
@@ -155,17 +179,14 @@ class RetrainingManager:
             store, checkpoints = transaction.store, self.checkpoint_store.index.checkpoints
             files = set(await self.disk_worker.submit(store.list_purgeable_files))
             freed_mb = await self.disk_worker.submit(store.measure_files_mb, files)
-            irreversible_indices = [
-                index
-                for index, checkpoint in enumerate(checkpoints)
-                if any(not c.is_added and c.set_aside_file in files for c in checkpoint.changes)
-            ]
-            if irreversible_indices:
-                await self._commit_checkpoints(
-                    transaction, *checkpoints[irreversible_indices[-1] :]
-                )
+            if start_index := self.checkpoint_store.find_purge_start(files):
+                await self._commit_checkpoints(transaction, *checkpoints[start_index:])
             await self.disk_worker.submit(store.delete_files, files)
-        return {"deleted": len(files), "freed_mb": round(freed_mb, 1)}
+        return {
+            "deleted": len(files),
+            "freed_mb": round(freed_mb, 1),
+            "purge_undo_count": start_index,
+        }
 
     @asynccontextmanager
     async def _open_transaction(self) -> AsyncIterator[ExampleTransaction]:
@@ -179,8 +200,8 @@ class RetrainingManager:
             except Exception:
                 await self.disk_worker.submit(transaction.roll_back_changes)
                 raise
-            finally:
-                self._on_change()
+            finally:  # also after a rollback, since a status may have listed the moved files
+                self._on_change("the stored examples")
 
     async def _commit_checkpoints(
         self, transaction: ExampleTransaction, *checkpoints: Checkpoint
@@ -209,26 +230,50 @@ class RetrainingManager:
             await submit(load_model, draft_path, settings.classifier)  # validates it
             await submit(move_file, draft_path, store.get_model_path(model_number))
         base_digest = await submit(compute_model_digest, base_model)
-        return TrainingRecord(base_digest, tuple(files), model_number), {
+        return TrainingRecord(base_digest, tuple(files), model_number, result.skipped_files), {
             "kind": "trained",
             "classes": [class_result.to_dict() for class_result in result.classes],
             "advice": result.advice,
             "seconds": round(time.monotonic() - start_time, 1),
         }
 
+    def _find_taught_model(self, base_model: Model, settings: Settings) -> TaughtModel | None:
+        """The latest checkpoint's model, unless it would override a newly configured base model."""
+        digest, store = compute_model_digest(base_model), self.checkpoint_store
+        is_same_base = digest == compute_model_digest(self._configuration.base_model)
+        if store.latest_checkpoint.training.matches_base(digest) or (
+            is_same_base and self._configuration.taught_model
+        ):
+            with suppress(UserError):
+                return store.load_taught_model(settings)
+        return None
+
     def _needs_rebuild(self, taught_model: TaughtModel | None) -> bool:
-        """True if the latest checkpoint needs a taught model and `taught_model` is None."""
+        """`taught_model` is the latest checkpoint's model, or None if that did not load."""
         training = self.checkpoint_store.latest_checkpoint.training
-        return taught_model is None and not (
-            training.model_number is None
-            and training.matches_base(compute_model_digest(self._configuration.base_model))
+        return (taught_model is None and training.model_number is not None) or (
+            not training.matches_base(compute_model_digest(self._configuration.base_model))
         )
 
-    def _rebuild_if_stale(self) -> None:
+    def _rebuild_if_stale(self, load_error: UserError | None = None) -> None:
+        if self.lacks_taught_classes:
+            cause = load_error or "there is no taught model for the configured model"
+            problem = f"the taught classes are missing until retraining ends: {cause}"
+            self._health_monitor.set_problem("teach", problem)
         if not self.progress and self._needs_rebuild(self._configuration.taught_model):
             log.info("adding the examples in %s to the model", self.example_store.directory)
             self.start_job(None)
-        self._on_change()
+        self._on_change("the stored examples")  # a reload can change their directory
+
+    def _check_examples_exist(self, transaction: ExampleTransaction) -> None:
+        """A rebuild must not lose a class, as it would if the examples' disk is not mounted."""
+        store, training = transaction.store, self.checkpoint_store.latest_checkpoint.training
+        files = store.list_active_files(frozenset()) + store.list_set_aside_files(frozenset())
+        if missing := {*map(get_class_name, training.files)} - {*map(get_class_name, files)}:
+            raise UserError(
+                f"{store.directory} has no examples of {', '.join(sorted(missing))};"
+                " put them back if you need those classes, and run `aed teach --retrain`"
+            )
 
     async def _activate_latest_model(self) -> Reply | None:
         """Returns the outcome of the rebuild, if no stored model extended the base model."""
@@ -236,12 +281,13 @@ class RetrainingManager:
         while True:  # a reload during the rebuild can change the base model again
             async with configuration.lock:
                 taught_model = await self.disk_worker.submit(
-                    store.load_taught_model, configuration.base_model, configuration.settings
+                    self._find_taught_model, configuration.base_model, configuration.settings
                 )
                 if not self._needs_rebuild(taught_model):
                     configuration.set_taught_model(taught_model)
                     return outcome
             async with self._open_transaction() as transaction:
+                await self.disk_worker.submit(self._check_examples_exist, transaction)
                 training, outcome = await self._train_model(transaction)
                 *earlier, latest = store.index.checkpoints
                 await self._commit_checkpoints(
@@ -259,12 +305,17 @@ class RetrainingManager:
             self.outcome = outcome or rebuild_outcome
         except Exception as error:
             self.outcome = _report_failure(error)
-            self._health_monitor.set_problem("teach", f"the model lacks the taught sounds: {error}")
+            effect = (
+                "the previous taught model stays active"
+                if self._configuration.taught_model
+                else "the taught classes are missing"
+            )
+            self._health_monitor.set_problem("teach", f"retraining failed, so {effect}: {error}")
         self._set_progress(None)
 
     def _set_progress(self, progress: TrainingProgress | None) -> None:
         self.progress = progress
-        self._on_change()
+        self._on_change(None)
 
 
 def _report_failure(error: Exception) -> Reply:

@@ -8,6 +8,8 @@ from aed_daemon.enrollment.example_capture import CapturedExample
 START_GUARD_S = 0.3
 # An abandoned lesson stops capturing.
 CAPTURE_TIMEOUT_S = 600.0
+# The most recent drops can be reversed.
+MAX_DROPPED_EXAMPLES = 20
 
 
 @dataclass
@@ -18,6 +20,7 @@ class EnrollmentSession:
     target_count: int = 0
     capture_start_s: float | None = None  # None while paused
     captured_examples: dict[int, CapturedExample] = field(default_factory=dict)  # by event id
+    dropped_examples: dict[int, CapturedExample] = field(default_factory=dict)  # by event id
     # For each event that was corrected to another class, the number of that checkpoint.
     corrections: dict[int, int] = field(default_factory=dict)
 
@@ -45,6 +48,14 @@ class EnrollmentSession:
         if len(self.examples) >= self.target_count or now_s > start_s + CAPTURE_TIMEOUT_S:
             self.capture_start_s = None
         return is_accepted or not self.is_capturing
+
+    def drop_example(self, event_id: int) -> None:
+        self.dropped_examples[event_id] = self.captured_examples.pop(event_id)
+        if len(self.dropped_examples) > MAX_DROPPED_EXAMPLES:
+            del self.dropped_examples[next(iter(self.dropped_examples))]
+
+    def keep_example(self, event_id: int) -> None:
+        self.captured_examples[event_id] = self.dropped_examples.pop(event_id)
 
     def discard_undone_corrections(self, latest_number: int) -> None:
         """Returns to the lesson the events whose correction is newer than that checkpoint."""

@@ -10,6 +10,7 @@ import msgspec
 from aed_daemon.child_process import open_child_process
 from aed_daemon.config.schema import Settings
 from aed_daemon.errors import UserError
+from aed_daemon.progress import track_progress
 from aed_daemon.training.report import ClassResult
 
 NICENESS = 5
@@ -33,6 +34,8 @@ class TrainingSuccess(msgspec.Struct, frozen=True, tag=True):
 
     classes: list[ClassResult]
     advice: list[str]
+    # The files that the model has no example from, relative to `examples_directory`.
+    skipped_files: frozenset[str] = frozenset()
 
 
 class TrainingFailure(msgspec.Struct, frozen=True, tag=True):
@@ -63,7 +66,7 @@ async def train_in_subprocess(
 
 def _run_training(request: TrainingRequest) -> TrainingSuccess:
     from aed_daemon.classification.model import load_model
-    from aed_daemon.datasets.discovery import find_sources
+    from aed_daemon.datasets.discovery import find_sources, list_audio_files
     from aed_daemon.datasets.loader import read_sources
     from aed_daemon.training.cross_validation import MIN_EXAMPLES_PER_CLASS
     from aed_daemon.training.trainer import filter_new_examples, train_model
@@ -75,8 +78,12 @@ def _run_training(request: TrainingRequest) -> TrainingSuccess:
     base_model = load_model(Path(request.base_model_path), settings.classifier)
     excluded_paths = {directory / file for file in request.excluded_files}
     sources = [source for source in find_sources([directory]) if source.path not in excluded_paths]
-    dataset = read_sources(sources, settings, report_progress)
-    examples = filter_new_examples(dataset.examples, base_model)
+    datasets = {
+        source.path: read_sources([source], settings)
+        for source in track_progress(sources, "Reading", report_progress)
+    }
+    examples = [example for dataset in datasets.values() for example in dataset.examples]
+    examples = filter_new_examples(examples, base_model)
     # A new class with too few examples, as after one correction, must not block the others.
     counts = Counter(label for label, _ in {(e.label.casefold(), e.origin) for e in examples})
     small_classes = {name for name, count in counts.items() if count < MIN_EXAMPLES_PER_CLASS}
@@ -85,18 +92,27 @@ def _run_training(request: TrainingRequest) -> TrainingSuccess:
         f"{name} is not learnt yet: a new class needs {MIN_EXAMPLES_PER_CLASS} examples."
         for name in sorted({e.label for e in examples if e.label.casefold() in small_classes})
     ]
+    learnt_paths = {
+        path
+        for path, dataset in datasets.items()
+        if any(example.label.casefold() not in small_classes for example in dataset.examples)
+    }
+    skipped_files = frozenset(
+        path.relative_to(directory).as_posix().encode(errors="replace").decode()
+        for path in set(list_audio_files(directory)) - excluded_paths - learnt_paths
+    )
     if not (examples := [e for e in examples if e.label.casefold() not in small_classes]):
-        return TrainingSuccess([], advice)
+        return TrainingSuccess([], advice, skipped_files)
     result = train_model(
         examples,
-        noise=dataset.noise,
+        noise=[recording for dataset in datasets.values() for recording in dataset.noise],
         base_model=base_model,
         settings=settings.classifier,
         progress=report_progress,
     )
     result.model.save(Path(request.output_path))
     advice += [line.replace(f"{directory}/", "") for line in result.report.format_advice()]
-    return TrainingSuccess(result.report.classes, advice)
+    return TrainingSuccess(result.report.classes, advice, skipped_files)
 
 
 def _send_to_parent(message: TrainingMessage) -> None:

@@ -83,7 +83,7 @@ class DaemonView:
             "event_count": self.event_log.total_count,
             "enrollment": enrollment
             and {
-                "revision": enrollment.revision,
+                "revision": enrollment.revisions.revision,
                 "cached_event_ids": list(enrollment.recent_cache.examples),
             },
             "columns": self._serialize_columns(request.column if request.run == run_id else 0),

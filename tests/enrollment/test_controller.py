@@ -93,6 +93,7 @@ async def test_a_reload_keeps_what_was_taught_and_adds_it_to_another_model(enrol
                 lambda base=base: (CLOSED_SET_SETTINGS, base)
             )
             assert ("whistle" in harness.daemon.model.classes) == (base is not other)
+            assert ("teach" in harness.daemon.health_monitor.problems) == (base is other)
             await harness.wait_until_idle()
             assert harness.daemon.model.example_counts == base.example_counts | {"whistle": 4}
 
@@ -142,7 +143,8 @@ async def test_forget_leaves_user_files_in_place_and_training_skips_them(enrolle
         assert (await harness.run_job("undo"))["restored"] == 4
         assert harness.daemon.model.example_counts["whistle"] == 4
         await harness.run_job("forget", name="whistle")
-        assert await harness.send_command("purge") == {"deleted": 4, "freed_mb": status["used_mb"]}
+        reply = await harness.send_command("purge")
+        assert (reply["deleted"], reply["freed_mb"]) == (4, status["used_mb"])
         assert not (await harness.send_command("status"))["can_undo"]
     assert not list_wav_files(enrolled_state)
     assert list_wav_files(user_directory) == user_files
@@ -203,9 +205,16 @@ async def test_a_correction_is_stored_once_with_its_audio_and_pre_roll(tmp_path)
         assert example.background.std() < example.audio.std() / 10
 
         await harness.send_command("correct", id=second.id, name="rare")
+        soundfile.write(tmp_path / "examples" / known / "silent.wav", np.zeros(16_000), 16_000)
         assert (await harness.send_command("status"))["untrained"]
         outcome = await harness.run_job("retrain")
         assert "rare is not learnt yet" in outcome["advice"][0]
+        status = await harness.send_command("status")
+        assert {
+            group["name"]: [entry["learnt"] for entry in group["files"]]
+            for group in status["examples"]
+        } == {known: [True, False], "rare": [False]}
+        assert not status["untrained"]
         assert harness.daemon.model.example_counts == BUNDLED_MODEL.example_counts | {
             known: BUNDLED_MODEL.example_counts[known] + 1
         }

@@ -211,3 +211,106 @@ async def test_undo_retrains_if_a_model_or_an_example_is_gone(tmp_path, trainer,
         examples, trained_files = await read_state(harness)
     assert len(examples) == 3 - (path.suffix == ".wav")
     assert trained_files == list(examples)
+
+
+async def teach_class(harness, name, event_ids):
+    await open_lesson(harness, name, event_ids)
+    return await run_operation(harness, "train")
+
+
+def list_files(groups):
+    return [entry["file"] for group in groups for entry in group["files"]]
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+async def test_restore_activates_only_what_forget_removed(
+    tmp_path, monkeypatch, trainer, has_history
+):
+    async with start_controller(tmp_path) as harness:
+        await teach_class(harness, "cup", [1, 11, 12, 13, 14])
+        await harness.send_command("correct", id=2, name="cup")
+        await run_operation(harness, "undo")
+        await teach_class(harness, "cup", [21, 22, 23])
+        await run_operation(harness, "undo")
+        await harness.send_command("correct", id=1, name="door")
+        status = await run_operation(harness, "forget", name="door")
+        status = await run_operation(harness, "drop", file=list_files(status["examples"])[0])
+        expected_files = list_files(status["examples"])
+        await run_operation(harness, "forget", name="cup")
+        await run_operation(harness, "restore", name="cup")
+        await run_operation(harness, "undo")
+        if not has_history:
+            monkeypatch.setattr(checkpoint_store, "MAX_CHECKPOINTS", 1)
+            await run_operation(harness, "retrain")
+    async with start_controller(tmp_path) as harness:
+        cup_group, _ = (await harness.send_command("status"))["set_aside"]
+        assert sum(entry["restorable"] for entry in cup_group["files"]) == len(expected_files) == 3
+        await run_operation(harness, "restore", name="cup")
+        assert (await read_state(harness))[1] == expected_files
+
+
+async def test_restore_covers_an_undone_lesson_and_needs_all_for_dropped_files(tmp_path, trainer):
+    async with start_controller(tmp_path) as harness:
+        files = list_files((await teach_class(harness, "cup", [11, 12, 13]))["examples"])
+        await run_operation(harness, "undo")
+        assert (
+            list_files((await run_operation(harness, "restore", name="cup"))["examples"]) == files
+        )
+        await harness.send_command("drop", file=files[0])
+        await harness.send_command("correct", id=1, name="cup")
+        await run_operation(harness, "undo")
+        status = await run_operation(harness, "restore", name="cup")
+        assert "--restore --all" in status["outcome"]["cause"]
+        status = await run_operation(harness, "restore", name="cup", all=True)
+        assert len(list_files(status["examples"])) == 4
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments"),
+    [("purge", {}), ("undo", {}), ("forget", {"name": "cup"}), ("restore", {"name": "door"})],
+)
+async def test_a_confirmation_holds_only_for_its_revision(tmp_path, trainer, command, arguments):
+    async def assert_refused(revision):
+        with pytest.raises(RequestError, match="the stored examples changed after"):
+            await harness.send_command(command, revision=revision, **arguments)
+
+    async with start_controller(tmp_path) as harness:
+        await teach_class(harness, "cup", [11, 12, 13])
+        confirmed = await teach_class(harness, "door", [21, 22, 23])
+        confirmed_later = await run_operation(harness, "forget", name="door")
+        await assert_refused(confirmed["revision"])
+        assert await harness.send_command("status") == confirmed_later
+        correction = asyncio.create_task(harness.send_command("correct", id=1, name="cup"))
+        await asyncio.sleep(0)  # the transaction is open
+        await assert_refused(confirmed_later["revision"])
+        await correction
+        confirmed = await harness.send_command("status")
+    async with start_controller(tmp_path) as harness:
+        await assert_refused(confirmed["revision"])
+        confirmed = await harness.send_command("status")
+        await open_lesson(harness, "cup", [31])  # it changes the revision, but no stored example
+        await harness.send_command(command, revision=confirmed["revision"], **arguments)
+        assert (await harness.wait_until_idle())["set_aside"] != confirmed["set_aside"]
+
+
+async def test_discarding_a_lesson_spares_one_that_was_opened_after_the_confirmation(
+    tmp_path, trainer
+):
+    async with start_controller(tmp_path) as harness:
+        await open_lesson(harness, "cup", [11])
+        revision = (await harness.send_command("status"))["revision"]
+        await open_lesson(harness, "door", [21, 22])
+        with pytest.raises(RequestError, match="the lesson changed after"):
+            await harness.send_command("cancel", revision=revision)
+        assert len((await harness.send_command("status"))["lesson"]["takes"]) == 2
+
+
+async def test_status_predicts_how_many_operations_a_purge_takes_from_undo(tmp_path, trainer):
+    async with start_controller(tmp_path) as harness:
+        await teach_class(harness, "cup", [11, 12, 13])
+        await run_operation(harness, "forget", name="cup")
+        status = await teach_class(harness, "door", [21, 22, 23])
+        assert (status["purge_undo_count"], status["undo_count"]) == (2, 3)
+        assert (await harness.send_command("purge"))["purge_undo_count"] == 2
+        status = await harness.send_command("status")
+        assert (status["undo_count"], status["undo_classes"]) == (1, ["door"])

@@ -86,3 +86,16 @@ async def test_each_undo_of_format_2_gives_the_state_that_its_release_gave(tmp_p
                 }
     assert (len(expected_states), status["can_undo"]) == (7, False)
     assert read_audio_contents(state_directory) == read_audio_contents(release_directory / "state")
+
+
+async def test_format_2_tells_forgotten_examples_from_dropped_ones(tmp_path):
+    release_directory = Path(__file__).parent / "0.2.0"
+    state_directory = shutil.copytree(release_directory / "state", tmp_path / "state")
+    base_model = load_model(release_directory / "fused.aed")
+    async with run_enrollment_harness(state_directory, model=base_model) as harness:
+        status = await harness.send_command("status")
+    assert {
+        group["name"]: [entry["restorable"] for entry in group["files"]]
+        for group in status["set_aside"]
+    } == {"Tür": 3 * [True], "whistle": [False], "spoon": [False]}
+    assert all(entry["learnt"] for group in status["examples"] for entry in group["files"])

@@ -1,5 +1,7 @@
 """The `aed teach` command."""
 
+import sys
+
 import click
 
 from aed_daemon.cli.options import config_option, endpoint_option
@@ -9,12 +11,13 @@ from aed_daemon.errors import UserError
 @click.command("teach")
 @click.argument("name", required=False, help="The sound's name. Without it: list what was taught.")
 @click.option("--count", type=int, default=10, help="How many examples to capture.")
-@click.option("--yes", is_flag=True, help="Train without reviewing them.")
+@click.option("--yes", is_flag=True, help="Skip the review of a lesson, and any confirmation.")
 @click.option("--forget", is_flag=True, help="Set aside NAME's examples, and retrain.")
-@click.option("--restore", is_flag=True, help="Bring back NAME's set-aside examples, and retrain.")
+@click.option("--restore", is_flag=True, help="Bring back what --forget set aside, and retrain.")
 @click.option(
-    "--purge", is_flag=True, help="Delete the set-aside examples that the daemon recorded. No undo."
+    "--all", "include_all", is_flag=True, help="With --restore: dropped and corrected examples too."
 )
+@click.option("--purge", is_flag=True, help="Delete the daemon's set-aside examples. It ends undo.")
 @click.option("--retrain", is_flag=True, help="Train on the examples directory as it is now.")
 @click.option("--undo", is_flag=True, help="Reverse the last operation: model and examples.")
 @click.option("--cancel", is_flag=True, help="Discard a lesson that was left open.")
@@ -26,6 +29,7 @@ def teach_sound(
     yes: bool,
     forget: bool,
     restore: bool,
+    include_all: bool,
     purge: bool,
     retrain: bool,
     undo: bool,
@@ -45,15 +49,23 @@ def teach_sound(
         raise UserError(
             "give one of NAME, NAME --forget, NAME --restore, --retrain, --undo, --purge, --cancel"
         )
+    if include_all and not restore:
+        raise UserError("--all needs --restore")
     terminal = TeachTerminal(create_control_client(endpoint, config))
-    if forget or restore:
-        terminal.run_job("forget" if forget else "restore", name=name)
+    # A program that pipes either stream cannot answer a prompt.
+    should_confirm = not yes and sys.stdin.isatty() and sys.stdout.isatty()
+    if forget:
+        terminal.run_job("forget", name=name)
+    elif restore:
+        terminal.run_job("restore", name=name, all=include_all)
     elif name is not None:
         terminal.enroll_class(name, count, review=not yes)
-    elif retrain or undo:
-        terminal.run_job("undo" if undo else "retrain")
+    elif retrain:
+        terminal.run_job("retrain")
+    elif undo:
+        terminal.undo_operation(should_confirm)
     elif purge:
-        terminal.purge_examples()
+        terminal.purge_examples(should_confirm)
     elif cancel:
         terminal.send_command("cancel")
     else:

@@ -1,0 +1,1 @@
+"""Code that only reads released formats. Nothing but the loaders imports it."""
