@@ -99,14 +99,18 @@ def select_device(name: str, devices: list[dict[str, Any]]) -> dict[str, Any]:
     return matches[0]
 
 
-def open_device(config: CaptureConfig, **callbacks: object) -> Any:
+def find_device(name: str | None) -> dict[str, Any]:
+    """None selects the system's default."""
+    if name is not None:
+        return select_device(name, list_input_devices())
     sounddevice = import_sounddevice()
-    if config.device is not None:
-        device = select_device(config.device, list_input_devices())
-    elif sounddevice.default.device["input"] >= 0:
-        device = sounddevice.query_devices(kind="input")
-    else:
+    if sounddevice.default.device["input"] < 0:
         raise LookupError("there is no default input device; name one with --device")
+    return dict(sounddevice.query_devices(kind="input"))
+
+
+def open_device(config: CaptureConfig, **callbacks: object) -> Any:
+    sounddevice, device = import_sounddevice(), find_device(config.device)
     if device["max_input_channels"] < config.channel_count:
         raise DeviceError(
             f"the settings ask for {config.channel_count} channels but {device['name']!r} offers"

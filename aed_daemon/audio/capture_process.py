@@ -49,11 +49,11 @@ def _open_pipe() -> tuple[FileIO, FileIO]:
 
 
 class CaptureProcess:
-    def __init__(self, settings: AudioSettings) -> None:
+    def __init__(self, settings: AudioSettings, channel_count: int) -> None:
         block_samples = int(settings.rate * BLOCK_S)
         self._ring_samples = round(RING_S / BLOCK_S) * block_samples
         self._read_count = 0
-        size = HEADER_BYTES + self._ring_samples * settings.channels * SAMPLE_BYTES
+        size = HEADER_BYTES + self._ring_samples * channel_count * SAMPLE_BYTES
         self._notification_pipe, notification_writer = _open_pipe()
         self._wake_up_pipe, wake_up_writer = _open_pipe()
         with notification_writer, wake_up_writer, FileIO(_create_memory_file(), "w") as memory:
@@ -62,7 +62,7 @@ class CaptureProcess:
             config = CaptureConfig(
                 device=settings.device,
                 sample_rate=settings.rate,
-                channel_count=settings.channels,
+                channel_count=channel_count,
                 block_samples=block_samples,
                 ring_samples=self._ring_samples,
                 ring_fd=memory.fileno(),
@@ -78,7 +78,7 @@ class CaptureProcess:
             )
         self._header = shared[:HEADER_BYTES].cast("q")
         samples = np.frombuffer(shared, np.float32, offset=HEADER_BYTES)
-        self._ring = samples.reshape(self._ring_samples, settings.channels)
+        self._ring = samples.reshape(self._ring_samples, channel_count)
 
     def fileno(self) -> int:
         """Readable when the process requests a delivery, or has ended."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from aed_daemon.audio.capture_process import BLOCK_S, CaptureProcess
 from aed_daemon.audio.clock_recovery import DeviceClock
+from aed_daemon.audio.device_probe import probe_channel_count
 from aed_daemon.audio.source import AudioSink
 from aed_daemon.config.schema import AudioSettings
 from aed_daemon.errors import DeviceError
@@ -23,12 +24,16 @@ KILL_TIMEOUT_S = 0.3
 MAX_BLOCK_SAMPLES = 16_384
 
 
+class ChannelCountChangedError(DeviceError):
+    """A device with fewer channels than the source has appeared. A new source can capture it."""
+
+
 class DeviceSource:
     is_live = True
 
     def __init__(self, settings: AudioSettings) -> None:
-        self.sample_rate, self.channel_count = settings.rate, settings.channels
         self._settings = settings
+        self.sample_rate, self.channel_count = settings.rate, self._find_channel_count()
         self._clock = DeviceClock(settings.rate)
         self._delivered_samples = 0  # including lost ones
         self._notified_samples = 0  # by the current process
@@ -41,21 +46,31 @@ class DeviceSource:
             self._read_process()
 
     async def stream_to(self, sink: AudioSink) -> None:
-        """Never returns. Raises DeviceError only if the first attempt shows invalid settings."""
+        """Never returns. Raises DeviceError if the first attempt shows invalid settings."""
         for attempt, timeout_s in enumerate(itertools.cycle(OPEN_TIMEOUTS_S)):
             started_at = time.monotonic()
             try:
-                process = CaptureProcess(self._settings)
+                process = CaptureProcess(self._settings, self.channel_count)
             except OSError as error:
                 self._outage_cause = f"cannot start the capture process: {error.strerror}"
             else:
                 await self._supervise_process(process, sink, timeout_s)
-                if process.has_configuration_error and not attempt:
-                    raise DeviceError(self._outage_cause)
+                if process.has_configuration_error:
+                    count = await asyncio.to_thread(self._find_channel_count)
+                    if count < self.channel_count:
+                        raise ChannelCountChangedError(f"the device's channel count is now {count}")
+                    if not attempt:
+                        raise DeviceError(self._outage_cause)
             self._report_outage(sink)
             while (pause_s := started_at + RETRY_INTERVAL_S - time.monotonic()) > 0:
                 await asyncio.sleep(min(pause_s, 1.0))
                 self._report_outage(sink)
+
+    def _find_channel_count(self) -> int:
+        max_count = self._settings.max_channel_count
+        if self._settings.channels:
+            return max_count
+        return min(max_count, probe_channel_count(self._settings.device) or max_count)
 
     async def _supervise_process(
         self, process: CaptureProcess, sink: AudioSink, timeout_s: float

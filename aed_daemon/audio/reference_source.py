@@ -24,12 +24,14 @@ RECHECK_INTERVAL_S = 0.1
 def create_device_source(settings: Settings) -> AudioSource:
     if settings.audio.reference_device is None:
         return DeviceSource(settings.audio)
+    # `reference_channels` are numbered after the microphones', so their count must be fixed.
+    microphones = replace(settings.audio, channels=settings.audio.max_channel_count)
     reference = replace(
         settings.audio,
         device=settings.audio.reference_device,
-        channels=settings.input_channel_count - settings.audio.channels,
+        channels=settings.input_channel_count - settings.audio.max_channel_count,
     )
-    return ReferencedSource(DeviceSource(settings.audio), DeviceSource(reference))
+    return ReferencedSource(DeviceSource(microphones), DeviceSource(reference))
 
 
 class ReferencedSource:

@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 def record_to_file(
     path: Path, settings: Settings, model: Model, seconds: float | None, max_mb: float | None
 ) -> None:
-    writer = RecordingWriter(path, settings.audio.rate, settings.input_channel_count)
+    source = create_device_source(settings)
+    writer = RecordingWriter(path, source.sample_rate, source.channel_count)
     max_mb = min(settings.teach.quota_mb, MAX_WAV_MB) if max_mb is None else max_mb
     if not 0.01 <= max_mb <= MAX_WAV_MB:
         raise UserError(f"--max-mb must be from 0.01 to {MAX_WAV_MB}, the size limit of WAV")
@@ -43,7 +44,7 @@ def record_to_file(
                 table.print_event(message)
 
     async def run_daemon() -> int:
-        daemon = Daemon(settings, model, create_device_source(settings))
+        daemon = Daemon(settings, model, source)
         daemon.message_observers.append(on_message)
         stop_on_signals(daemon)
         with writer:

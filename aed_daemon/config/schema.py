@@ -10,7 +10,7 @@ from aed_daemon.errors import ConfigurationError
 from aed_daemon.protocol.messages import DEFAULT_ENDPOINT
 
 MAX_MICROPHONES = 16
-MAX_INPUT_CHANNELS = 64
+DEFAULT_CHANNEL_COUNT, MAX_INPUT_CHANNELS = 6, 64
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 8_000, 384_000
 
 SingleLineText = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f]+\Z", max_length=4096)]
@@ -30,9 +30,14 @@ class SettingsSection(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class AudioSettings(SettingsSection, frozen=True):
     device: SingleLineText | None = None
     rate: Annotated[int, Meta(ge=MIN_SAMPLE_RATE, le=MAX_SAMPLE_RATE)] = 48_000
-    channels: Annotated[int, Meta(ge=1, le=MAX_INPUT_CHANNELS)] = 6
+    channels: Annotated[int, Meta(ge=1, le=MAX_INPUT_CHANNELS)] | None = None
     batch_s: Annotated[float, Meta(ge=0, le=0.25)] = 0.17
     reference_device: SingleLineText | None = None  # its channels follow those of `device`
+
+    @property
+    def max_channel_count(self) -> int:
+        """Without `channels`, a device that has fewer is captured with all that it has."""
+        return self.channels or DEFAULT_CHANNEL_COUNT
 
 
 class ArraySettings(SettingsSection, frozen=True):
@@ -187,14 +192,15 @@ class Settings(SettingsSection, frozen=True):
     teach: TeachSettings = TeachSettings()
 
     def __post_init__(self) -> None:
-        if self.audio.reference_device and self.input_channel_count == self.audio.channels:
+        channel_count = self.audio.max_channel_count
+        if self.audio.reference_device and self.input_channel_count == channel_count:
             raise ValueError(
-                f"the channels of `reference_device` are numbered from {self.audio.channels};"
-                f" list them in [array], such as `reference_channels = [{self.audio.channels}]`"
+                f"the channels of `reference_device` are numbered from {channel_count};"
+                f" list them in [array], such as `reference_channels = [{channel_count}]`"
             )
 
     @property
     def input_channel_count(self) -> int:
         """Of live capture: the device's channels, and then those of the reference device."""
         references = self.array.reference_channels if self.audio.reference_device else ()
-        return max([self.audio.channels, *(index + 1 for index in references)])
+        return max([self.audio.max_channel_count, *(index + 1 for index in references)])

@@ -66,7 +66,7 @@ async def run_diagnostics(
     logging.getLogger("aed_daemon.service").setLevel(logging.ERROR)  # the results report it
     try:
         settings, model = options.load_configuration()
-        settings.array.select_microphones(settings.audio.channels)
+        settings.array.select_microphones(settings.audio.max_channel_count)
     except UserError as error:
         return report_result(CheckResult.from_error("settings", error))
     report_result(
@@ -80,8 +80,8 @@ async def run_diagnostics(
     if portaudio.severity == "fail":
         return report_result(CheckResult("device", "skip", "it and its audio need PortAudio"))
     settings = replace(settings, audio=replace(settings.audio, batch_s=0))
-    daemon = Daemon(settings, model, create_device_source(settings))
     try:
+        daemon = Daemon(settings, model, create_device_source(settings))
         await daemon.run(_LiveChecks(daemon, sides, report_result, speaker).run)
     except UserError as error:
         is_held = daemon_status and settings.audio.device in (None, daemon_status["device"])

@@ -2,27 +2,54 @@
 
 import asyncio
 import math
+import os
 import subprocess
 import time
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+import soundfile
 
 from aed_daemon.audio import device_source
 from aed_daemon.audio.capture_main import select_device
 from aed_daemon.audio.device_source import DeviceSource
+from aed_daemon.client import Health
+from aed_daemon.config.loader import list_presets, load_settings
 from aed_daemon.config.schema import AudioSettings
 from aed_daemon.errors import DeviceError
-from tests.support.polling import wait_until_async
+from tests.support.polling import wait_until, wait_until_async
+from tests.support.processes import AED_COMMAND, RecordingSubscriber
 
 SAMPLE_RATE = 48_000
 CARD_NAMES = ["Mic Array: USB Audio (hw:2,0)", "Mic Array: USB Audio (hw:2,1)"]
 DEVICES = [
     *({"name": name, "is_alsa": True} for name in [*CARD_NAMES, "pulse", "pulse2", "array_dsnoop"]),
     {"name": "Mic Array Analog Surround 5.1", "is_alsa": False},
+]
+PRESET_DEVICE_NAMES = {
+    "armar-iii": "armar_iii",
+    "matrix-creator": "MATRIXIO-SOUND: - (hw:2,0)",
+    "matrix-voice": "MATRIXIO-SOUND: - (hw:2,0)",
+    "minidsp": "micArray RAW SPK: USB Audio (hw:2,0)",
+    "minidsp-uma16": "UMA16v2: USB Audio (hw:2,0)",
+    "pepper": "AD1989A_inputs",
+    "ps-eye": "USB Camera-B4.09.24.1: Audio (hw:2,0)",
+    "reachy-mini": "Reachy Mini Audio: USB Audio (hw:1,0)",
+    "respeaker-4mic": "seeed-4mic-voicecard: - (hw:1,0)",
+    "respeaker-6mic": "seeed-8mic-voicecard: - (hw:1,0)",
+    "respeaker-usb": "ReSpeaker 4 Mic Array (UAC1.0): USB Audio (hw:2,0)",
+    "respeaker-xvf3800": "reSpeaker XVF3800 4-Mic Array: USB Audio (hw:2,0)",
+    "tamago": "TAMAGO-03: USB Audio (hw:2,0)",
+}
+OTHER_DEVICE_NAMES = [
+    "HDA Intel: AD1989A Analog (hw:0,0)",
+    "ReSpeaker Lite: USB Audio (hw:2,0)",
+    "seeed-2mic-voicecard: - (hw:1,0)",
+    "respeaker",
+    "pulse",
 ]
 
 
@@ -47,6 +74,20 @@ def test_partial_name_selects_the_card_and_never_a_sound_server():
     with pytest.raises(LookupError, match="absent or busy"):
         select_device_name("Mic Array", DEVICES[2:])
     assert select_device_name(DEVICES[-1]["name"]) == DEVICES[-1]["name"]
+
+
+@pytest.mark.parametrize("name", sorted(list_presets().keys() - {"default"}))
+def test_a_preset_selects_only_its_own_device(name):
+    devices = [
+        {"name": device_name, "is_alsa": True}
+        for device_name in {*PRESET_DEVICE_NAMES.values(), *OTHER_DEVICE_NAMES}
+    ]
+    configured_name, expected = load_settings(name).audio.device, PRESET_DEVICE_NAMES[name]
+    assert select_device_name(configured_name, devices) == expected
+    for device in devices:
+        if device["name"] != expected:
+            with pytest.raises(LookupError):
+                select_device_name(configured_name, [device])
 
 
 class RecordingSink:
@@ -151,6 +192,40 @@ async def test_busy_card_is_retried(busy_flag_path):
 async def test_unsupported_sample_rate_raises_with_a_supported_one():
     with pytest.raises(DeviceError, match=r"cannot capture at 44100 Hz; set .* such as 48000"):
         await DeviceSource(AudioSettings("card", 44_100, 2)).stream_to(RecordingSink())
+
+
+@pytest.fixture
+def mono_environment(alsa_config_path, socket_directory):
+    """`mono` is an ALSA device with exactly one channel, which it takes from the card."""
+    config_path = socket_directory / "alsa.conf"
+    config_path.write_text(
+        alsa_config_path.read_text() + "pcm.mono { type multi; slaves.a { pcm card; channels 2 };"
+        " bindings.0 { slave a; channel 1 } }\n"
+    )
+    directories = dict.fromkeys(["XDG_STATE_HOME", "XDG_RUNTIME_DIR"], str(socket_directory))
+    return os.environ | directories | {"ALSA_CONFIG_PATH": str(config_path)}
+
+
+def test_a_mono_device_is_recorded_with_default_settings(mono_environment, tmp_path):
+    command = *AED_COMMAND, "record", tmp_path / "a.wav", "--device", "mono", "--seconds", "0.2"
+    subprocess.run(command, env=mono_environment, check=True)
+    assert soundfile.info(tmp_path / "a.wav").channels == 1
+
+
+def test_a_mono_device_that_appears_late_is_captured(
+    mono_environment, socket_directory, busy_flag_path
+):
+    busy_flag_path.touch()
+    endpoint = f"ipc://{socket_directory}/events"
+    command = *AED_COMMAND, "run", "--device", "mono", "--endpoint", endpoint
+    with subprocess.Popen(command, env=mono_environment) as daemon, ExitStack() as stack:
+        stack.callback(daemon.kill)
+        subscriber = stack.enter_context(RecordingSubscriber(endpoint))
+        subscriber.wait_for_message(Health, state="no_audio")
+        busy_flag_path.unlink()
+        subscriber.wait_for_message(Health, channels=[0])
+        wait_until(lambda: subscriber.wait_for_message(Health).stream_time > 0.5)
+        assert daemon.poll() is None
 
 
 async def test_batches_end_at_a_flush_and_at_the_deadline():

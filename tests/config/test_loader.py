@@ -33,9 +33,10 @@ def test_the_default_file_holds_the_defaults_and_names_every_key(tmp_path):
 @pytest.mark.parametrize("name", list_presets())
 def test_each_bundled_file_fits_its_own_device(name):
     loaded = load_settings(name.upper())
-    assert len(loaded.array.select_microphones(loaded.audio.channels)) >= 4
-    assert loaded.audio.device or name == "default"
-    assert loaded.array.select_references(loaded.audio.channels) == loaded.array.reference_channels
+    array, channel_count = loaded.array, loaded.audio.max_channel_count
+    assert len(array.select_microphones(channel_count)) >= (4 if array.positions else 1)
+    assert (loaded.audio.device and loaded.audio.channels) or name == "default"
+    assert array.select_references(channel_count) == array.reference_channels
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

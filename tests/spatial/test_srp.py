@@ -49,7 +49,9 @@ def test_a_three_dimensional_array_gives_azimuth_and_elevation(seed):
     assert event.direction_confidence > 0.8
 
 
-@pytest.mark.parametrize("name", [name for name in list_presets() if name != "default"])
+@pytest.mark.parametrize(
+    "name", [name for name in list_presets() if load_settings(name).array.positions]
+)
 @pytest.mark.parametrize("azimuth_deg", [55, 0, -35])
 def test_each_preset_localizes(rng, name, azimuth_deg):
     settings = load_settings(name)
@@ -58,7 +60,7 @@ def test_each_preset_localizes(rng, name, azimuth_deg):
         rng, (azimuth_deg, 10), array.positions, sample_rate, front_only=array.front_only
     )
     assert compute_error_deg(event, azimuth_deg) < 5
-    assert (event.elevation_deg is None) == (name != "armar-iii")
+    assert (event.elevation_deg is None) == (name not in ("armar-iii", "minidsp-uma16"))
 
 
 @pytest.mark.parametrize("elevation_deg", [-25, 25])

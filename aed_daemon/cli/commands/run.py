@@ -22,8 +22,15 @@ def run_daemon(
     Ctrl-C stops it. Watch it with `aed listen`.
     """
     import asyncio
+    import os
+    import sys
 
+    from aed_daemon.audio.device_source import ChannelCountChangedError
     from aed_daemon.cli.daemon_runner import serve_daemon
     from aed_daemon.service.launch_options import LaunchOptions
 
-    asyncio.run(serve_daemon(LaunchOptions(config, model, device, endpoint), web=web))
+    try:
+        asyncio.run(serve_daemon(LaunchOptions(config, model, device, endpoint), web=web))
+    except ChannelCountChangedError as error:  # every stage's buffers depend on that count
+        click.echo(f"aed: {error}; restarting", err=True)
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
