@@ -5,6 +5,8 @@ import re
 import signal
 import subprocess
 import time
+from collections import defaultdict
+from itertools import pairwise
 from urllib.parse import unquote
 
 import jinja2
@@ -28,6 +30,27 @@ TOPICS = Topics("aed", "homeassistant", "robot")
 
 def render_sensor_state(config, payload):
     return jinja2.Template(config["value_template"]).render(value_json=json.loads(payload))
+
+
+def get_entity_states(retained):
+    """Home Assistant's rules for MQTT binary sensors, applied to the retained payloads."""
+
+    def render_payload(topic, template):
+        payload = retained[topic]
+        return render_sensor_state({"value_template": template}, payload) if template else payload
+
+    states = {}
+    for config in (json.loads(retained[topic]) for topic in retained if topic.endswith("/config")):
+        sources = config.get("availability", [])
+        if "availability_topic" in config:
+            sources = [{"topic": config["availability_topic"]}]
+        payloads = [render_payload(item["topic"], item.get("value_template")) for item in sources]
+        assert len(sources) < 2 or config["availability_mode"] == "any"
+        state = render_payload(config["state_topic"], config.get("value_template"))
+        on, off = config.get("payload_on", "ON"), config.get("payload_off", "OFF")
+        state = {on: "ON", off: "OFF"}[state]
+        states[config["name"]] = "unavailable" if sources and "online" not in payloads else state
+    return states
 
 
 def test_no_event_is_lost_when_broker_bridge_and_daemon_are_killed(daemon):
@@ -123,17 +146,18 @@ def test_tls_credentials_discovery_and_tracks(daemon):
     late = broker.subscribe("late")  # it gets only what is retained
     wait_until(lambda: "C# + 5%" in str(late.get_payloads("homeassistant/#")))
     labels = {*daemon.control.status()["classes"], "co_alarm", "unknown", "C# + 5%", "a/b"}
-    wait_until(lambda: len(late.get_payloads("homeassistant/#")) == len(labels) + 1)
+    wait_until(lambda: len(late.get_payloads("homeassistant/#")) == len(labels) + 2)
     wait_until(lambda: late.get_payloads("aed/+/active") and late.get_payloads("aed/+/health"))
-    states = {
-        config["name"]: render_sensor_state(config, late.get_payloads(config["state_topic"])[0])
-        for config in late.get_json_payloads("homeassistant/binary_sensor/+/+/config")
-    }
+    wait_until(lambda: late.get_payloads(AVAILABILITY_TOPIC))
+    states = get_entity_states({m.topic: m.payload.decode() for m in reversed(late.messages[:])})
+    assert states.pop("Hearing") == "ON"
     assert states.pop("Hearing problem") in ("ON", "OFF")  # a loaded machine is `degraded`
     assert states == dict.fromkeys(labels, "OFF") | {"C# + 5%": "ON", "a/b": "ON"}
 
     kill_process(daemon.process)
-    observer.wait_for_payload(AVAILABILITY_TOPIC, "offline")
+    late.wait_for_payload(AVAILABILITY_TOPIC, "offline")
+    states = get_entity_states({m.topic: m.payload.decode() for m in late.messages[:]})
+    assert states.pop("Hearing") == "OFF" and set(states.values()) == {"unavailable"}
 
 
 @given(st.text(st.characters(exclude_categories=["Cs"]), min_size=1, max_size=20))
@@ -166,16 +190,41 @@ def test_a_label_is_active_from_a_fresh_event_until_its_track_ends():
     assert TOPICS.build_label_discovery("water").items() <= retained.items()
 
 
-def test_availability_and_the_problem_sensor_follow_health():
+@pytest.mark.parametrize(
+    ("health_state", "expected"),
+    [
+        ("ok", ("ON", "OFF", "ON")),
+        ("degraded", ("ON", "ON", "ON")),
+        ("no_audio", ("OFF", "ON", "unavailable")),
+    ],
+)
+def test_no_entity_looks_healthy_after_the_daemon_or_the_bridge_dies(health_state, expected):
     state = RetainedState(TOPICS)
-    (config,) = map(json.loads, TOPICS.build_health_discovery().values())
-    for name, availability, problem in [("ok", "online", "OFF"), ("no_audio", "offline", "ON")]:
-        changes = state.update(make_health(state=name), 0)
-        assert changes[AVAILABILITY_TOPIC] == availability
-        assert render_sensor_state(config, changes[config["state_topic"]]) == problem
-    state.update(make_health(), 1)
-    assert state.update(make_health(), 2) == {}
-    assert state.update(Silent("", 3), 5) == {AVAILABILITY_TOPIC: "offline"}
+    retained = state.update(make_event(), 0) | state.update(make_health(state=health_state), 0)
+    states = get_entity_states(retained)
+    assert (states["Hearing"], states["Hearing problem"], states["knock"]) == expected
+    last_will = {AVAILABILITY_TOPIC: "offline"}
+    for changes in (last_will, state.update(Silent("", 3), 3)):
+        assert get_entity_states(retained | changes) == {
+            "Hearing": "OFF",
+            "Hearing problem": "ON" if health_state == "no_audio" else "unavailable",
+            "knock": "unavailable",
+        }
+
+
+def test_every_entity_expires_but_not_while_the_daemon_runs():
+    state, publication_times = RetainedState(TOPICS), defaultdict(list)
+    state.add_labels(["knock"])
+    retained = state.update(make_health(), 0)
+    for now in range(1, 600):
+        for topic in state.update(make_health(), now):
+            publication_times[topic].append(now)
+    configs = [json.loads(retained[topic]) for topic in retained if topic.endswith("/config")]
+    assert len(configs) == 3
+    for config in configs:
+        times = [0, *publication_times[config["state_topic"]], 600]
+        assert {later - earlier for earlier, later in pairwise(times)} == {60}
+        assert 120 < config["expire_after"] <= 180
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -12,8 +12,8 @@ import aiomqtt
 from aiomqtt.exceptions import MqttConnectError
 
 from aed_daemon.bridges.mqtt.broker import Broker
-from aed_daemon.bridges.mqtt.retained_state import OFFLINE, RetainedState
-from aed_daemon.bridges.mqtt.topics import Topics
+from aed_daemon.bridges.mqtt.retained_state import RetainedState
+from aed_daemon.bridges.mqtt.topics import OFFLINE, Topics
 from aed_daemon.client import (
     AsyncSubscriber,
     Event,

@@ -3,11 +3,10 @@
 import json
 from collections.abc import Iterable
 
-from aed_daemon.bridges.mqtt.topics import Topics
+from aed_daemon.bridges.mqtt.topics import OFFLINE, ONLINE, REFRESH_INTERVAL_S, Topics
 from aed_daemon.client import Event, Health, Message, Notice, Silent, Track
 from aed_daemon.protocol.messages import UNKNOWN_LABEL
 
-ONLINE, OFFLINE = "online", "offline"
 # A label stays active this long after its event, or after the last message of its track.
 HOLD_S = 5.0
 # An older event, fetched after an outage, is published but must not trigger an automation.
@@ -15,7 +14,6 @@ MAX_EVENT_AGE_S = 30.0
 # A shorter track's labels are provisional, so they only prolong what an event began. A longer one
 # can be a steady source, whose labels change without an event.
 MIN_TRACK_DURATION_S = 5.0
-HEALTH_INTERVAL_S = 60.0
 
 
 class RetainedState:
@@ -33,7 +31,7 @@ class RetainedState:
             self._pending |= self._topics.build_label_discovery(label)
 
     def update(self, item: Message | Notice, now: float) -> dict[str, str]:
-        """Returns the payloads that changed, by topic. `now` is in monotonic seconds."""
+        """Returns the changed or due payloads by topic. `now` is in monotonic seconds."""
         pending, get_topic = self._pending, self._topics.get_topic
         deadlines = {label: end for label, end in self._label_deadlines.items() if end > now}
         match item:
@@ -48,11 +46,14 @@ class RetainedState:
                 self.add_labels(labels - deadlines.keys())
                 deadlines |= dict.fromkeys(labels, now + HOLD_S)
             case Health():
-                pending[get_topic("availability")] = OFFLINE if item.state == "no_audio" else ONLINE
-                key = item.run, item.summary, item.muted, item.model_hash, now // HEALTH_INTERVAL_S
+                interval_index = now // REFRESH_INTERVAL_S
+                key = item.run, item.summary, item.muted, item.model_hash, interval_index
                 if key != self._health_key:
                     self._health_key = key
                     pending[get_topic("health")] = json.dumps(item.to_wire())
+                    for name in ("active", "availability"):
+                        self._published.pop(get_topic(name), None)
+                pending[get_topic("availability")] = OFFLINE if item.state == "no_audio" else ONLINE
             case Silent():
                 pending[get_topic("availability")] = OFFLINE
                 deadlines.clear()

@@ -10,6 +10,12 @@ from aed_daemon import __version__
 from aed_daemon.client import Event
 from aed_daemon.errors import ConfigurationError
 
+ONLINE, OFFLINE = "online", "offline"
+# The sensors' state topics are published at least this often. Home Assistant expires a sensor that
+# misses two, as when the broker restarts with `online` retained and the bridge is dead.
+REFRESH_INTERVAL_S = 60
+EXPIRY_S = 150
+
 
 def escape_topic_level(text: str) -> str:
     """Percent-encodes what would be a wildcard, a separator or illegal in a topic."""
@@ -64,21 +70,40 @@ class Topics:
         )
 
     def build_health_discovery(self) -> dict[str, str]:
-        """The same for a sensor that is on while the daemon is degraded or has no audio."""
+        """The same for a problem sensor, and for one that is off while nothing is heard."""
+        availability_topic, health_topic = map(self.get_topic, ("availability", "health"))
+        # `availability` is also offline without audio, which the problem sensor must still show.
+        no_audio_template = (
+            f"{{{{ '{ONLINE}' if value_json.state == 'no_audio' else '{OFFLINE}' }}}}"
+        )
         return self._build_discovery(
+            "hearing",
+            name="Hearing",
+            device_class="running",
+            entity_category="diagnostic",
+            state_topic=availability_topic,
+            payload_on=ONLINE,
+            payload_off=OFFLINE,
+        ) | self._build_discovery(
             "problem",
             name="Hearing problem",
             device_class="problem",
             entity_category="diagnostic",
-            state_topic=self.get_topic("health"),
+            state_topic=health_topic,
             value_template="{{ 'ON' if value_json.state in ('degraded', 'no_audio') else 'OFF' }}",
-            json_attributes_topic=self.get_topic("health"),
+            json_attributes_topic=health_topic,
+            availability_mode="any",
+            availability=[
+                {"topic": availability_topic},
+                {"topic": health_topic, "value_template": no_audio_template},
+            ],
         )
 
-    def _build_discovery(self, object_id: str, **fields: str) -> dict[str, str]:
+    def _build_discovery(self, object_id: str, **fields: object) -> dict[str, str]:
         if not self.discovery_prefix:
             return {}
         config = fields | {
+            "expire_after": EXPIRY_S,
             "unique_id": f"{self.device_id}_{object_id}",
             "device": {"identifiers": [self.device_id], "name": self.source, "model": "aed-daemon"},
             "origin": {"name": "aed-daemon", "sw_version": __version__},
