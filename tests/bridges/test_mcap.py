@@ -170,6 +170,32 @@ def test_schemas_use_only_the_plain_types_that_viewers_parse(tmp_path):
             check_plain_types(json.loads(schema.data))
 
 
+def test_schemas_list_every_key_of_their_maps(tmp_path):
+    write_replay_log(
+        path := tmp_path / "log.mcap",
+        make_event(),
+        make_event(2, scores={"kettle": 1.0}, tags={"Dog": 0.5}, other_labels={"music": 0.7}),
+        make_health(rejection_counts={"click": 2}),
+    )
+    for _ in range(2):  # a bridge indexes its newest file again at start
+        schemas = [
+            schema for schema in read_summary(path).schemas.values() if "aed." in schema.name
+        ]
+        assert {
+            name: {key: value["type"] for key, value in field["properties"].items()}
+            for schema in schemas
+            for name, field in json.loads(schema.data)["properties"].items()
+            if field["type"] == "object"
+        } == {
+            "scores": dict.fromkeys(["hiss", "kettle", "knock"], "number"),
+            "tags": {"Dog": "number"},
+            "other_labels": {"music": "number"},
+            "rejection_counts": {"click": "integer"},
+        }
+        assert len(schemas) == 2 and len(read_json_messages([path])) == 3
+        index_file(path, 0o600)
+
+
 def test_replay_log_replaces_only_its_own_files(tmp_path):
     for label in ("first", "second"):
         write_replay_log(path := tmp_path / "log.mcap", make_event(label=label))

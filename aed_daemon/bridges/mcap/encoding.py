@@ -1,8 +1,9 @@
 """Messages as MCAP records: JSON with a schema, and directions as Foxglove scenes."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import Any
 
@@ -76,6 +77,28 @@ def decode_message(data: bytes) -> Message:
     wire = json.loads(data)
     null_fields = dict.fromkeys(field.name for field in fields(MESSAGE_TYPES[wire["type"]]))
     return parse_message(null_fields | wire)
+
+
+def list_map_keys(records: Iterable[Record]) -> dict[Topic, Topic]:
+    """For each JSON topic, a copy whose schema lists the keys that the records' maps have.
+
+    Foxglove offers only an object's listed properties as fields, and a model's classes can change
+    while a file is written.
+    """
+    keys: defaultdict[Topic, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for record in records:
+        if record.topic.encoding == "json":
+            for name, value in json.loads(record.data).items():
+                if isinstance(value, dict):
+                    keys[record.topic][name].update(value)
+    topics = {}
+    for topic, keys_by_field in keys.items():
+        schema = json.loads(topic.schema)
+        for name, field_keys in keys_by_field.items():
+            part = schema["properties"][name]
+            part["properties"] = dict.fromkeys(sorted(field_keys), part["additionalProperties"])
+        topics[topic] = replace(topic, schema=json.dumps(schema).encode())
+    return topics
 
 
 @cache

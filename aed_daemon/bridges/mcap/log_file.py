@@ -4,6 +4,7 @@ import io
 import logging
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from mcap.data_stream import RecordBuilder
@@ -13,7 +14,7 @@ from mcap.records import DataEnd, Footer
 from mcap.writer import MCAP0_MAGIC, CompressionType, IndexType, Writer
 
 from aed_daemon import __version__
-from aed_daemon.bridges.mcap.encoding import Record, Topic
+from aed_daemon.bridges.mcap.encoding import Record, Topic, list_map_keys
 from aed_daemon.storage.atomic_write import open_atomically, translate_write_errors
 
 log = logging.getLogger(__name__)
@@ -114,9 +115,10 @@ def read_records(path: Path) -> Iterator[Record]:
 
 
 def index_file(path: Path, mode: int) -> None:
-    """Rewrites the file with compressed chunks, message indexes and a summary."""
+    """Rewrites the file with compressed chunks, message indexes, a summary and full schemas."""
+    topics = list_map_keys(read_records(path))
     with open_atomically(path, mode) as file:
         records = RecordWriter(Writer(file))
         for record in read_records(path):
-            records.write_record(record)
+            records.write_record(replace(record, topic=topics.get(record.topic, record.topic)))
         records.writer.finish()  # type: ignore[no-untyped-call]
