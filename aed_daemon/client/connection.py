@@ -1,5 +1,7 @@
 """The sockets to one daemon, which feed its sequencer and its active tracks. Nothing blocks."""
 
+from __future__ import annotations  # zmq.Socket is not generic in Ubuntu 22.04's pyzmq
+
 import logging
 import math
 import time

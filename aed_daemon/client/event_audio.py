@@ -1,5 +1,7 @@
 """Events' separated audio, streamed or by id, from a daemon with `[event_audio] enabled`."""
 
+from __future__ import annotations  # zmq.Socket is not generic in Ubuntu 22.04's pyzmq
+
 import math
 import os
 from collections.abc import AsyncIterator, Iterator

@@ -1,5 +1,7 @@
 """Detects refused CURVE handshakes, which a ZeroMQ socket itself does not report."""
 
+from __future__ import annotations  # zmq.Socket is not generic in Ubuntu 22.04's pyzmq
+
 import os
 
 import zmq

@@ -1,5 +1,7 @@
 """A daemon's addresses and keys, and its history endpoint."""
 
+from __future__ import annotations  # zmq.Socket is not generic in Ubuntu 22.04's pyzmq
+
 import os
 from collections.abc import Iterator
 from contextlib import closing, suppress

@@ -6,6 +6,7 @@ import math
 import re
 import signal
 import subprocess
+import time
 from xml.etree import ElementTree
 
 import numpy as np
@@ -14,7 +15,9 @@ from scipy.spatial.transform import Rotation
 
 from aed_daemon.protocol.messages import DEFAULT_ENDPOINT
 from tests.support.client_environments import RosNetwork
+from tests.support.doc_samples import read_doc_samples
 from tests.support.polling import wait_until
+from tests.support.processes import AED_COMMAND
 from tests.support.scripted_daemon import REPOSITORY_ROOT, ScriptedDaemon, kill_process
 
 OK, STALE = [0], [3]  # DiagnosticStatus levels, which are bytes
@@ -48,16 +51,20 @@ def send_tracks_until(daemon, predicate, **fields):
 def test_topics_mute_and_the_example_node(daemon, ros):
     bridge, probe = ros.start_bridge(frame_id="head"), ros.start_probe()
     ros.start_node("turn_to_speaker")
+    options = "-r", "cmd_vel:=unstamped", "-p", "max_speed:=1", "-p", "label:=music"
+    ros.start_node("turn_to_speaker", *options, distribution="humble")
     daemon.start()
     status = wait_for_status(probe, OK)
     assert status["hardware_id"] == "robot"
     assert {"key": "channel 5 state", "value": "ok"} in status["values"]
 
-    topics = "/aed/tracks", "/aed/direction", "/aed/markers", "/cmd_vel"
+    topics = "/aed/tracks", "/aed/direction", "/aed/markers", "/cmd_vel", "/unstamped"
     direction = {"track_id": 90, "azimuth_deg": 90.0, "elevation_deg": None}
+    direction["other_labels"] = {"music": 0.75}
     send_tracks_until(daemon, lambda: all(map(probe.get_messages, topics)), **direction)
-    track, pose, markers, command = (probe.get_messages(topic)[0] for topic in topics)
+    track, pose, markers, command, unstamped = (probe.get_messages(topic)[0] for topic in topics)
     assert (track["header"]["frame_id"], track["label"]) == ("head", "speech")
+    assert (track["other_labels"], track["other_confidences"]) == (["music"], [0.75])
     assert track["direction"]["azimuth"] == pytest.approx(math.pi / 2)
     assert math.isnan(track["direction"]["elevation"])
     age_s = convert_to_seconds(track["header"]["stamp"]) - convert_to_seconds(track["onset"])
@@ -66,11 +73,13 @@ def test_topics_mute_and_the_example_node(daemon, ros):
     assert pose["pose"]["orientation"] == pytest.approx(quarter_turn)
     arrow, text = markers["markers"]
     assert arrow["pose"] == pose["pose"] and arrow["header"]["frame_id"] == "head"
-    assert (text["text"], text["pose"]["position"]["y"]) == ("speech", 1)
-    assert command["angular"]["z"] == 0.8  # to the left, at its limit
+    assert (text["text"], text["pose"]["position"]["y"]) == ("speech + music", 1)
+    assert command["twist"]["angular"]["z"] == 0.8  # to the left, at its limit
+    assert convert_to_seconds(command["header"]["stamp"]) == pytest.approx(time.time(), abs=60)
+    assert unstamped["angular"]["z"] == 1
     daemon.send_track(active=False, **direction)
     probe.wait_for_message("/aed/markers", lambda m: m["markers"][0]["action"] == 2)  # DELETE
-    wait_until(lambda: probe.get_messages("/cmd_vel")[-1]["angular"]["z"] == 0)
+    wait_until(lambda: probe.get_messages("/cmd_vel")[-1]["twist"]["angular"]["z"] == 0)
 
     daemon.play_sound("hiss", azimuth_deg=-60)
     message, (event,) = probe.wait_for_message("/aed/events"), daemon.read_journal()
@@ -115,7 +124,14 @@ def test_no_event_is_lost_or_repeated_when_subscriber_daemon_and_node_are_killed
     assert received == [(event.run, event.seq) for event in daemon.read_journal()]
 
 
-@pytest.mark.parametrize("parameter", [{"imu_topic": "/imu"}, {"odometry_topic": "/odom"}], ids=str)
+@pytest.mark.parametrize(
+    "parameter",
+    [
+        {"imu_topic": "/imu", "mount_rpy_deg": "[150,20,40]", "event_depth": 50.0},
+        {"odometry_topic": "/odom", "mount_rpy_deg": "'[150.0, 20.0, 40]'"},  # as launch passes it
+    ],
+    ids=["imu", "odometry"],
+)
 def test_orientation_and_mount_give_the_world_direction(daemon, ros, parameter):
     def get_world_directions():
         """Sounds repeat, because discovery of the orientation topic takes an unknown time."""
@@ -126,7 +142,7 @@ def test_orientation_and_mount_give_the_world_direction(daemon, ros, parameter):
     # The sensor is tilted and the array is level, so the order of the rotations matters.
     mount = Rotation.from_euler("xyz", [150, 20, 40], degrees=True)
     sensor = Rotation.from_euler("z", 100, degrees=True) * mount.inv()
-    ros.start_bridge(mount_rpy_deg=[150.0, 20.0, 40.0], **parameter)
+    ros.start_bridge(**parameter)
     probe = ros.start_probe("/aed/events")
     probe.send_command("orient", dict(zip("xyzw", sensor.as_quat().tolist(), strict=True)))
     daemon.start()
@@ -165,11 +181,32 @@ def test_event_audio_is_published_only_on_request(daemon, ros):
     assert start_s + first_loud_index / chunks[0]["sample_rate"] == pytest.approx(onset_s, abs=0.2)
 
 
-def test_an_invalid_parameter_ends_the_node_with_its_cause(ros):
-    bridge = ros.start_bridge(endpoint="robot", stderr=subprocess.PIPE)
-    error_output = bridge.communicate(timeout=60)[1]
-    assert bridge.returncode == 1
-    assert "'robot' is not an endpoint" in error_output and "Traceback" not in error_output
+@pytest.mark.parametrize(
+    ("executable", "parameter", "cause"),
+    [
+        ("bridge", "endpoint:=robot", "'robot' is not an endpoint"),
+        ("bridge", "mount_rpy_deg:=[0,90]", "mount_rpy_deg must be three numbers"),
+        ("bridge", "mount_rpy_deg:=90", "mount_rpy_deg must be three numbers"),
+        ("bridge", "event_depth:=1.5", "event_depth must be an integer"),
+        ("bridge", "publish_audio:=0", "publish_audio must be true or false"),
+        ("turn_to_speaker", "max_speed:=-1", "max_speed must be a positive number"),
+    ],
+)
+def test_an_invalid_parameter_ends_the_node_with_its_cause(ros, executable, parameter, cause):
+    node = ros.start_node(executable, "-p", parameter, stderr=subprocess.PIPE)
+    error_output = node.communicate(timeout=60)[1]
+    assert node.returncode == 1
+    assert cause in error_output and "Traceback" not in error_output
+
+
+def test_aed_runs_in_a_shell_that_has_sourced_the_workspace(ros):
+    assert ros.start_program(*AED_COMMAND, "--version", cwd="/").wait() == 0
+
+
+def test_the_readme_has_the_commands_of_the_ros_page():
+    """tools/build_client_environments runs that page's build command."""
+    readme = (REPOSITORY_ROOT / "README.md").read_text()
+    assert all(f"`{line}`" in readme for line in read_doc_samples("ros2.md", "sh")[0].splitlines())
 
 
 def test_the_launch_file_passes_declared_parameters_with_their_defaults():
@@ -185,4 +222,6 @@ def test_the_launch_file_passes_declared_parameters_with_their_defaults():
         param.get("name"): (str if param.get("type") else json.loads)(defaults[param.get("value")])
         for param in launch.iter("param")
     }
-    assert passed and passed == {name: parameters[name][0] for name in passed}
+    # As text, since launch refuses a list that mixes integers and floats.
+    passed["mount_rpy_deg"] = json.loads(passed["mount_rpy_deg"])
+    assert passed == {name: parameters[name][0] for name in passed}

@@ -11,7 +11,7 @@ from tests.support.polling import wait_until
 from tests.support.scripted_daemon import REPOSITORY_ROOT
 
 CLIENT_PREFIX, ROS_PREFIX = REPOSITORY_ROOT / ".venv/client", REPOSITORY_ROOT / ".venv/ros2"
-WORKSPACE = ROS_PREFIX / "workspace/install"
+WORKSPACE = ROS_PREFIX / "checkout/install"
 # DDS discovers peers by multicast and through /dev/shm, so both are private.
 NAMESPACE_COMMAND = ("unshare", "--user", "--map-root-user", "--net", "--mount", "sh", "-ec")
 NAMESPACE_SETUP = "ip link set lo up; mount -t tmpfs tmpfs /dev/shm; echo ready; exec cat"
@@ -33,10 +33,11 @@ class RosNetwork:
         if self._holder.stdout.readline() != "ready\n":
             skip_outside_ci(f"no user namespace for DDS: {self._holder.stderr.read()}")
 
-    def start_program(self, *command, **options):
+    def start_program(self, *command, distribution="kilted", **options):
         environment = {
             "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
             "ROS_STATIC_PEERS": "",
+            "ROS_DISTRO": distribution,
             "ROS_HOME": str(self._daemon.directory / "ros"),
             "AMENT_PREFIX_PATH": str(ROS_PREFIX),
         }
@@ -49,7 +50,7 @@ class RosNetwork:
         )
 
     def start_node(self, executable, *arguments, **options):
-        program = WORKSPACE / "lib/aed_ros" / executable
+        program = WORKSPACE / "aed_ros/lib/aed_ros" / executable
         return self.start_program(program, "--ros-args", *arguments, **options)
 
     def start_bridge(self, stderr=None, **parameters):

@@ -11,7 +11,6 @@ from aed_msgs.msg import SoundAudio, SoundEvent, SoundTrack
 from aed_msgs.srv import Mute
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from geometry_msgs.msg import PoseStamped
-from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
@@ -33,6 +32,7 @@ from aed_daemon.client import (
 from aed_daemon.client.position_store import PositionStore, get_position_after
 from aed_daemon.protocol.messages import DEFAULT_ENDPOINT
 from aed_ros import conversions
+from aed_ros.parameters import declare_parameters
 from aed_ros.pose_input import PoseInput
 
 # name: (default, description). All are read once, at start.
@@ -59,12 +59,7 @@ MAX_DIRECTION_AGE_S = 5.0
 class BridgeNode(Node):
     def __init__(self) -> None:
         super().__init__("aed_bridge")
-        self._settings = settings = {
-            name: self.declare_parameter(
-                name, default, ParameterDescriptor(description=description, read_only=True)
-            ).value
-            for name, (default, description) in PARAMETERS.items()
-        }
+        self._settings = settings = declare_parameters(self, PARAMETERS)
         self._robot = Robot(settings["endpoint"], key=settings["key"] or None)
         # A subscriber chooses: volatile for new events only, transient local for missed ones too.
         event_qos = QoSProfile(

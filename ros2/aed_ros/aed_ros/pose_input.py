@@ -18,8 +18,6 @@ WARNING_INTERVAL_S = 30.0
 
 class PoseInput:
     def __init__(self, node: Node, control: Control, mount_rpy_deg: Sequence[float]) -> None:
-        if len(mount_rpy_deg) != 3:
-            raise ConfigurationError(f"mount_rpy_deg needs 3 angles, got {len(mount_rpy_deg)}")
         self._node, self._control = node, control
         self._mount = Quaternion(**compute_quaternion(*reversed(mount_rpy_deg)))
         self._interval_index: int | None = None

@@ -16,7 +16,7 @@
     <param name="frame_id" value="$(var frame_id)" type="str"/>
     <param name="imu_topic" value="$(var imu_topic)" type="str"/>
     <param name="odometry_topic" value="$(var odometry_topic)" type="str"/>
-    <param name="mount_rpy_deg" value="$(var mount_rpy_deg)"/>
+    <param name="mount_rpy_deg" value="$(var mount_rpy_deg)" type="str"/>
     <param name="publish_audio" value="$(var publish_audio)"/>
   </node>
 </launch>

@@ -15,7 +15,7 @@ import rclpy
 from aed_msgs.msg import SoundAudio, SoundEvent, SoundTrack
 from aed_msgs.srv import Mute
 from diagnostic_msgs.msg import DiagnosticArray
-from geometry_msgs.msg import PoseStamped, Quaternion, Twist
+from geometry_msgs.msg import PoseStamped, Quaternion, Twist, TwistStamped
 from nav_msgs.msg import Odometry
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
 from sensor_msgs.msg import Imu
@@ -28,7 +28,8 @@ SUBSCRIPTIONS = {
     "/aed/markers": (MarkerArray, 100),
     "/aed/audio": (SoundAudio, 100),
     "/diagnostics": (DiagnosticArray, 100),
-    "/cmd_vel": (Twist, 100),
+    "/cmd_vel": (TwistStamped, 100),
+    "/unstamped": (Twist, 100),
 }
 
 
