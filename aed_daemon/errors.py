@@ -1,5 +1,8 @@
 """Errors that a user can correct. Catch `UserError` for all, or a subclass for one cause."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UserError(Exception):
     """The message names the cause and the fix. The command line prints it without a traceback."""
@@ -53,3 +56,15 @@ def make_error_reply(error: UserError) -> dict[str, str]:
 
 def parse_error_reply(reply: dict[str, str]) -> UserError:
     return ERROR_CLASSES.get(reply.get("code", ""), RequestError)(reply["error"])
+
+
+@contextmanager
+def require_extra(extra: str) -> Iterator[None]:
+    """Turns the ImportError of a missing optional library into installation advice."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ConfigurationError(
+            f"{error.name} is not installed; install aed-daemon with its `{extra}` extra:"
+            f' in a checkout, pip install ".[{extra}]"'
+        ) from error

@@ -12,14 +12,16 @@ import soundfile
 from aed_daemon.array_types import FloatArray
 from aed_daemon.audio.sndfile_decoder import SndfileDecoder
 from aed_daemon.config.schema import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
-from aed_daemon.errors import InputFileError
+from aed_daemon.errors import ConfigurationError, InputFileError, require_extra
 
 log = logging.getLogger(__name__)
 
-AUDIO_SUFFIXES = frozenset(
-    {".wav", ".wave", ".bwf", ".rf64", ".w64", ".aif", ".aiff", ".aifc", ".caf", ".au", ".flac"}
-    | {".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aac", ".wma", ".amr", ".wv"}
-    | {".mp4", ".mov", ".3gp", ".webm", ".mka", ".mkv"}
+FFMPEG_SUFFIXES = frozenset(
+    {".mp3", ".m4a", ".aac", ".wma", ".amr", ".wv", ".mp4", ".mov", ".3gp", ".webm", ".mka", ".mkv"}
+)
+AUDIO_SUFFIXES = FFMPEG_SUFFIXES.union(
+    {".wav", ".wave", ".bwf", ".rf64", ".w64", ".aif", ".aiff", ".aifc", ".caf", ".au", ".flac"},
+    {".ogg", ".oga", ".opus"},
 )
 # Large enough to amortize numpy's call overhead, small enough to take little memory.
 BLOCK_SAMPLES = 24_000
@@ -102,7 +104,15 @@ def _open_decoder(path: Path) -> Decoder:
         if probe.is_reliable:
             return probe
         probe.close()
-    from aed_daemon.audio.ffmpeg_decoder import FfmpegDecoder
+    try:
+        with require_extra("ffmpeg"):
+            from aed_daemon.audio.ffmpeg_decoder import FfmpegDecoder
+    except ConfigurationError as error:
+        path.stat()  # a missing file raises its own error
+        cause = "needs FFmpeg"
+        if not probe and path.is_file() and path.suffix.lower() not in FFMPEG_SUFFIXES:
+            cause = "is corrupt, not audio, or in a format that needs FFmpeg"
+        raise InputFileError(f"{path} {cause}: {error}") from error
 
     decoder = FfmpegDecoder(path)
     if probe:

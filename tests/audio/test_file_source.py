@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -197,3 +198,17 @@ def test_invalid_file_is_refused_with_the_cause(tmp_path, create_file, cause, su
     create_file(path := tmp_path / f"x{suffix}")
     with pytest.raises(InputFileError, match=cause):
         read_audio(path)
+
+
+def test_without_the_ffmpeg_extra_only_its_formats_fail_and_name_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    monkeypatch.delitem(sys.modules, "aed_daemon.audio.ffmpeg_decoder", raising=False)
+    for suffix in ("wav", "flac", "ogg"):
+        audio, _ = read_audio(encode_with_ffmpeg(tmp_path / f"a.{suffix}", SWEEP[:16_000, :2]))
+        assert audio.shape == (16_000, 2)
+    with pytest.raises(InputFileError, match=r'a\.mp3 needs FFmpeg.*pip install "\.\[ffmpeg\]"'):
+        read_audio(encode_with_ffmpeg(tmp_path / "a.mp3", SWEEP[:16_000, :1]))
+    (tmp_path / "text.wav").write_text("no audio")
+    for name, cause in [("text.wav", "is corrupt, not audio"), ("absent.mp3", "No such file")]:
+        with pytest.raises(InputFileError, match=cause):
+            read_audio(tmp_path / name)

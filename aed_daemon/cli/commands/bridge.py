@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from aed_daemon.bridges import DEFAULT_FRAME_ID, require_extra
+from aed_daemon.bridges import DEFAULT_FRAME_ID
 from aed_daemon.cli.options import PATH, config_option, endpoint_option, key_option
-from aed_daemon.errors import ConfigurationError
+from aed_daemon.errors import ConfigurationError, require_extra
 
 if TYPE_CHECKING:
     from aed_daemon.client import Robot

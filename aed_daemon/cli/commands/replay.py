@@ -5,7 +5,6 @@ from pathlib import Path
 
 import click
 
-from aed_daemon.bridges import require_extra
 from aed_daemon.cli.options import (
     PATH,
     config_option,
@@ -14,7 +13,7 @@ from aed_daemon.cli.options import (
     plot_option,
     web_option,
 )
-from aed_daemon.errors import UserError
+from aed_daemon.errors import UserError, require_extra
 
 MIN_SPEED, MAX_SPEED = 0.01, 10_000
 

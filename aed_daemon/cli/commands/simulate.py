@@ -5,10 +5,9 @@ from pathlib import Path
 
 import click
 
-from aed_daemon.bridges import require_extra
 from aed_daemon.cli.options import PATH, config_option
 from aed_daemon.cli.progress_bar import show_progress_bar
-from aed_daemon.errors import ConfigurationError
+from aed_daemon.errors import ConfigurationError, require_extra
 
 DEFAULT_DURATION_S, MIN_DURATION_S, MAX_DURATION_S = 60.0, 6.0, 36_000.0
 MAX_LEVEL_DB, MAX_WALK_SPEED_DEG_S = 40.0, 180.0
