@@ -4,13 +4,16 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable
-from operator import attrgetter
+from array import array
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from aed_daemon.datasets.label_tables import (
+    AMBIGUOUS_NUMBER_PATTERN,
     COMMENT_PATTERN,
     MAX_LINE_LENGTH,
     MAX_TITLE_LINES,
@@ -32,6 +35,31 @@ MAX_BYTES = 256 << 20  # three hours at 200 Hz, as `aed record` writes them
 MAX_TIME_S = 1e8
 HINT_KINDS: dict[str, HintKind] = {"mute": "mute", "moving": "moving"}
 
+# The lines of `str.splitlines`, which would hold them all at once.
+LINE_PATTERN = re.compile(r"([^\n\r\v\f\x1c-\x1e\x85\u2028\u2029]*)(?:\r\n|.|\Z)", re.DOTALL)
+
+
+class InputTable:
+    """Iterates in the order of reception. A pose takes 48 bytes here, and 300 as an object."""
+
+    def __init__(self, inputs: Iterable[RobotInput]) -> None:
+        values, self._hints = array("d"), dict[int, Hint]()
+        for index, robot_input in enumerate(inputs):
+            if isinstance(robot_input, Hint):
+                self._hints[index] = robot_input
+                values.extend([robot_input.received_s] + [0.0] * len(POSE_COLUMNS))
+            else:
+                values.extend([robot_input.received_s, robot_input.time_s, *robot_input.quaternion])
+        self._rows = np.frombuffer(values).reshape(-1, 1 + len(POSE_COLUMNS))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[RobotInput]:
+        for index in map(int, np.argsort(self._rows[:, 0], kind="stable")):
+            received_s, time_s, *quaternion = self._rows[index].tolist()
+            yield self._hints.get(index) or Pose(time_s, tuple(quaternion), received_s)
+
 
 def format_inputs(inputs: Iterable[RobotInput]) -> str:
     """Rows for RECORDED_HEADER. The numbers keep every digit, so that a replay is exact."""
@@ -45,30 +73,34 @@ def format_inputs(inputs: Iterable[RobotInput]) -> str:
     return text.getvalue()
 
 
-def read_pose_file(path: Path) -> list[RobotInput]:
-    """In the order of reception. The pipeline judges whether a quaternion is valid."""
+def read_pose_file(path: Path) -> InputTable:
+    """The pipeline judges whether a quaternion is valid."""
     try:
         text = read_text_file(path, MAX_BYTES).replace("\ufeff", "")
-        return sorted(_parse_table(text), key=attrgetter("received_s"))
+        return InputTable(_parse_table(text))
     except OSError as error:
         raise InputFileError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, InputFileError) as error:
         raise InputFileError(f"{path}: {error}") from error
 
 
-def _parse_table(text: str) -> list[RobotInput]:
-    lines = [
-        (line_number, line)
-        for line_number, line in enumerate(text.splitlines(), 1)
-        if line.strip(SEPARATORS + '"\xa0\x1a')
-    ]
-    if any(len(line) > MAX_LINE_LENGTH for _, line in lines):
-        raise ValueError(f"a line is over {MAX_LINE_LENGTH} characters long")
-    header_index, separator, titles = _find_header([line for _, line in lines[:MAX_TITLE_LINES]])
-    header = lines[header_index][1]
+def _iterate_lines(text: str) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, with their numbers."""
+    for line_number, match in enumerate(LINE_PATTERN.finditer(text), 1):
+        if (line := match[1]).strip(SEPARATORS + '"\xa0\x1a'):
+            if len(line) > MAX_LINE_LENGTH:
+                raise ValueError(f"a line is over {MAX_LINE_LENGTH} characters long")
+            yield line_number, line
+
+
+def _parse_table(text: str) -> Iterator[RobotInput]:
+    lines = _iterate_lines(text)
+    first_lines = list(islice(lines, MAX_TITLE_LINES))
+    header_index, separator, titles = _find_header([line for _, line in first_lines])
+    header = first_lines[header_index][1]
     is_milliseconds = bool(re.search(r"(?i)time[ _(\[]+ms", header))
-    inputs, time_cells = [], []
-    for line_number, line in lines[header_index + 1 :]:
+    time_cells: dict[tuple[str, bool], tuple[int, str]] = {}  # the first of each number format
+    for line_number, line in chain(first_lines[header_index + 1 :], lines):
         cells = _split_cells(line, separator)
         is_note = not any(cells[1:]) and not NUMBER_PREFIX_PATTERN.match(cells[0])
         if is_note or line == header or COMMENT_PATTERN.match(line):
@@ -77,14 +109,17 @@ def _parse_table(text: str) -> list[RobotInput]:
             if any(cells[len(titles) :]):
                 raise ValueError("the row has more cells than the header; write decimal points")
             row = dict(zip(titles, cells, strict=False))
-            inputs.append(_parse_row(row, is_milliseconds))
-            time_cells.append((line_number, row["time"]))
+            robot_input = _parse_row(row, is_milliseconds)
         except ValueError as error:
             raise ValueError(f"line {line_number}, {line.strip()[:80]!r}: {error}") from error
-    check_decimal_marks(time_cells)
-    if not inputs:
+        cell = row["time"]
+        is_ambiguous = bool(AMBIGUOUS_NUMBER_PATTERN.fullmatch(cell))
+        cell_format = "".join(re.findall("[.,]", cell)[-1:]), is_ambiguous
+        time_cells.setdefault(cell_format, (line_number, cell))
+        yield robot_input
+    check_decimal_marks(list(time_cells.values()))
+    if not time_cells:
         raise ValueError("the file has no poses below its header")
-    return inputs
 
 
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:

@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 
 import pytest
 
@@ -12,7 +13,7 @@ CLEAN = "time,qx,qy,qz,qw\n0.5,0,0,0.6,0.8\n1.5,0,0,-0.6,0.8\n"
 
 def read_text(tmp_path, text, encoding="utf-8"):
     (path := tmp_path / "poses.csv").write_bytes(text.encode(encoding))
-    return read_pose_file(path)
+    return list(read_pose_file(path))
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,7 @@ def test_a_file_is_read_as_users_save_it(tmp_path, text, encoding):
         (CLEAN + "2,0,0,0\n", "line 4.*`qw` must be a number"),
         (CLEAN + "2,5,0,0,0,1\n", "line 4.*more cells"),
         (CLEAN + "1799275717.1,0,0,0,1\n", "line 4.*from the start of the audio"),
+        ("time;qx;qy;qz;qw\n0,5;0;0;0;1\n0.75;0;0;0;1\n1.500;0;0;0;1\n", "line 4.*thousands"),
         (RECORDED_HEADER + "1,,,,,1,shout,2,\n", "mute or moving"),
         (RECORDED_HEADER + "1,,,,,1,mute,nan,\n", "`seconds`"),
     ],
@@ -59,3 +61,19 @@ def test_recorded_inputs_are_read_back_exactly(tmp_path):
         Hint(0.5, "moving", 0.0),
     ]
     assert repr(read_text(tmp_path, RECORDED_HEADER + format_inputs(inputs))) == repr(inputs)
+
+
+def test_reading_takes_a_small_multiple_of_the_file_size(tmp_path):
+    rows = (f"{index / 200:.3f},0.000000,0.000000,0.600000,0.800000\n" for index in range(10_000))
+    read_text(tmp_path, CLEAN)  # so that imports are not counted
+    size = (path := tmp_path / "poses.csv").write_text("time,qx,qy,qz,qw\n" + "".join(rows))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("aed_daemon.datasets.pose_files.MAX_BYTES", size)  # `read` reserves as much
+        tracemalloc.start()
+        try:
+            pose_count = sum(1 for _ in read_pose_file(path))
+            peak_bytes = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert pose_count == 10_000
+    assert peak_bytes < 4 * size
