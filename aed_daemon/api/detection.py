@@ -14,6 +14,7 @@ from aed_daemon.api.arguments import (
     scale_samples,
     validate_sample_rate,
 )
+from aed_daemon.classification.published_labels import require_ignored_classes
 from aed_daemon.config.schema import MAX_INPUT_CHANNELS
 from aed_daemon.pipeline import InlinePipeline
 from aed_daemon.protocol.messages import HIDDEN_END_REASONS, Event, Message, MessageStamper
@@ -40,11 +41,9 @@ class StreamingDetector:
             )
         self._channel_count, self._is_finished = channel_count, False
         settings = resolve_settings(config)
+        require_ignored_classes(settings, model := resolve_model(model, settings))
         self._pipeline = InlinePipeline(
-            settings,
-            validate_sample_rate(sample_rate),
-            channel_count,
-            resolve_model(model, settings),
+            settings, validate_sample_rate(sample_rate), channel_count, model
         )
         self._stamper = MessageStamper(settings.service.source)
 

@@ -17,7 +17,7 @@ from aed_daemon.api.arguments import (
     validate_sample_rate,
 )
 from aed_daemon.classification.model import Model, Prediction
-from aed_daemon.classification.model_file import is_model_file
+from aed_daemon.classification.model_file import MODEL_FORMAT
 from aed_daemon.config.schema import Settings
 from aed_daemon.datasets import example
 from aed_daemon.datasets.example import Recording, extract_clip_examples
@@ -34,7 +34,7 @@ def load_model(path: FilePath | None = None, *, config: ConfigArgument = None) -
 
 def save_model(model: Model, path: FilePath) -> None:
     """Writes a file for `--model`. It replaces only another model."""
-    check_replaceable(Path(path), "a model", is_model_file)
+    check_replaceable(Path(path), MODEL_FORMAT)
     model.save(Path(path))
 
 

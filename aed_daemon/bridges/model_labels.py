@@ -11,7 +11,6 @@ def fetch_model_labels(endpoint: str, control_path: str | None) -> list[str]:
     """Without the model's classes if the control socket is out of reach, as on another host."""
     try:
         control = Control(endpoint, path=control_path, timeout_s=CONTROL_TIMEOUT_S)
-        classes = control.status()["classes"]
-    except UserError:
-        classes = []
-    return list(dict.fromkeys([*classes, *ALARM_LABELS, UNKNOWN_LABEL]))
+        return list(control.status()["labels"])
+    except UserError, KeyError:  # the status of release 0.2.0 has no `labels`
+        return [*ALARM_LABELS, UNKNOWN_LABEL]

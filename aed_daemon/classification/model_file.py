@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from aed_daemon.classification.class_names import MAX_CLASSES
 from aed_daemon.errors import ModelError
 from aed_daemon.storage.atomic_write import USER_FILE_MODE, open_atomically
+from aed_daemon.storage.overwrite_guard import OutputFormat
 
 # Version 2 changed the arrays of `fused` and `pretrained`. Every earlier version is readable.
 FORMAT_VERSION = 2
@@ -21,6 +22,7 @@ HEADER_NAME = "model.json"
 MAX_BYTES = 256 << 20
 MAX_HEADER_BYTES = 1 << 20
 MAX_ARRAYS = 256
+ZIP_END_RECORD_BYTES = 22
 
 NamedArrays = Mapping[str, NDArray[Any]]
 
@@ -71,13 +73,26 @@ def read_model_file(path: Path) -> tuple[ModelHeader, NamedArrays]:
 
 
 def is_model_file(path: Path) -> bool:
-    """Whether `path` has a model's header, of any format version."""
+    """Whether all of `path` is a model, of any format version. An archive of models is not."""
     try:
         with zipfile.ZipFile(path) as archive, archive.open(HEADER_NAME) as member:
             msgspec.json.decode(member.read(MAX_HEADER_BYTES), type=ModelHeader)
+            members = archive.infolist()
+        # `zipfile` also finds an archive that has other data before or after it.
+        with path.open("rb") as file:
+            file.seek(-ZIP_END_RECORD_BYTES, io.SEEK_END)
+            has_plain_end = file.read().startswith(b"PK\5\6")
     except Exception:  # as in `read_model_file`
         return False
-    return True
+    names = {member.filename for member in members} - {HEADER_NAME}
+    return (
+        has_plain_end
+        and members[0].header_offset == 0
+        and all(name.endswith(".npy") for name in names)
+    )
+
+
+MODEL_FORMAT = OutputFormat("a model", is_model_file)
 
 
 def make_damaged_model_error(path: Path, cause: Exception) -> ModelError:

@@ -4,6 +4,7 @@ import io
 import logging
 import signal
 import sys
+from collections import Counter
 
 import click
 
@@ -39,11 +40,36 @@ class CommandGroup(click.Group):
         """In the order of their registration."""
         return list(self.commands)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _reject_repeated_options(command, arguments)
+        return name, command, arguments
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)
+
+
+def _reject_repeated_options(command: click.Command, arguments: list[str]) -> None:
+    """click would keep the last value and drop the others. It reports all other errors later."""
+    context = click.Context(command, resilient_parsing=True)
+    _, remaining, parameters = command.make_parser(context).parse_args(list(arguments))
+    for option, count in Counter(parameters).items():
+        if (
+            count > 1
+            and isinstance(option, click.Option)
+            and not (option.multiple or option.is_flag)
+        ):
+            raise UserError(
+                f"{max(option.opts, key=len)} takes one value, and was given {count} times"
+            )
+    if isinstance(command, click.Group) and remaining and remaining[0] in command.commands:
+        _reject_repeated_options(command.commands[remaining[0]], remaining[1:])
 
 
 @click.group(

@@ -12,17 +12,21 @@ from pathlib import Path
 from aed_daemon.array_types import FloatArray
 from aed_daemon.audio.file_source import AudioFile
 from aed_daemon.classification.model import Model
-from aed_daemon.cli.audio_export import open_audio_export
+from aed_daemon.cli.audio_export import ExportDirectory, open_audio_export
 from aed_daemon.cli.output import EventTable, escape_unprintable, print_json
 from aed_daemon.cli.progress_bar import show_progress_bar
 from aed_daemon.config.schema import Settings
 from aed_daemon.datasets.event_labels import convert_to_labels
 from aed_daemon.datasets.label_files import write_labels
+from aed_daemon.detection.decision import DetectorDecision
 from aed_daemon.errors import StorageError
 from aed_daemon.pipeline import process_recording
 from aed_daemon.progress import track_progress
 from aed_daemon.protocol.messages import Event, Message, MessageStamper, Track
 from aed_daemon.robot_inputs import RobotInput
+from aed_daemon.service.audio_redaction import AudioRedactor
+from aed_daemon.spatial.separation import Mixture
+from aed_daemon.storage.overwrite_guard import check_absent
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +44,8 @@ class ReplayJob:
     as_json: bool
     label_paths: dict[Path, Path]  # by recording
     message_observers: tuple[MessageHandler, ...] = ()
-    robot_inputs: Sequence[RobotInput] = ()
-    export_directories: dict[Path, Path] = field(default_factory=dict)  # by recording
+    robot_inputs: Iterable[RobotInput] = ()
+    export_directories: dict[Path, ExportDirectory] = field(default_factory=dict)  # by recording
 
     def run(self) -> None:
         worker_count = min(len(self.files), os.process_cpu_count() or 1, MAX_WORKER_COUNT)
@@ -89,16 +93,32 @@ class ReplayJob:
                     self._stamp_messages(next(streams), handle_message)
 
     def _process_blocks(self, file: AudioFile, blocks: Iterable[FloatArray]) -> Iterator[Message]:
-        with open_audio_export(self.export_directories.get(file.path)) as export_event:
-            yield from process_recording(
+        directory, redactor = self.export_directories.get(file.path), AudioRedactor()
+        mixtures: dict[int, Mixture] = {}  # by id; only the newest, as it may never be published
+
+        def keep_mixture(message: Message, decision: DetectorDecision | None) -> None:
+            if directory and isinstance(message, Event) and decision and decision.mixture:
+                mixtures.clear()
+                mixtures[message.id] = decision.mixture
+
+        for robot_input in self.robot_inputs if directory else ():
+            redactor.apply_input(robot_input)
+        with open_audio_export(directory) as export_event:
+            for message in process_recording(
                 blocks,
                 file.sample_rate,
                 file.channel_count,
                 self.settings,
                 self.model,
                 robot_inputs=self.robot_inputs,
-                observe_decision=export_event,
-            )
+                observe_decision=keep_mixture,
+            ):
+                redactor.add_message(message)
+                if isinstance(message, Event) and (mixture := mixtures.pop(message.id, None)):
+                    ignore = self.settings.ignore
+                    if audio := redactor.redact_audio(message, mixture, ignore, self.model):
+                        export_event(message, audio)
+                yield message
 
     def _stamp_messages(self, messages: Iterable[Message], handle_message: MessageHandler) -> None:
         stamper, origin = MessageStamper(self.settings.service.source), time.time()
@@ -129,7 +149,7 @@ class ReplayJob:
         finally:
             table.flush_rows()
         if label_path:
-            _check_absent(label_path)  # it may have been created during a long replay
+            check_absent(label_path)  # it may have been created during a long replay
             labels = filter(None, convert_to_labels(events, list(last_track_states.values())))
             write_labels(label_path, sorted(labels, key=lambda label: label.onset_s))
         if not (self.as_json or table.row_count):
@@ -149,12 +169,5 @@ def resolve_label_paths(recordings: Sequence[Path], target: Path | None) -> dict
         raise StorageError(f"--labels needs the directory {directory}; create it first")
     if len(set(label_paths.values())) < len(recordings):
         raise StorageError("two recordings would share one label file; replay them separately")
-    for path in label_paths.values():
-        _check_absent(path)
+    check_absent(*label_paths.values())  # even this command's files may hold corrections
     return label_paths
-
-
-def _check_absent(label_path: Path) -> None:
-    """Even a label file that this command wrote may hold a user's corrections."""
-    if label_path.exists(follow_symlinks=False):
-        raise StorageError(f"{label_path} exists; remove it, or give --labels another path")

@@ -2,26 +2,31 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from aed_daemon.audio.file_source import AudioFile
 from aed_daemon.audio.source import PlaybackSource
 from aed_daemon.cli.audio_export import open_audio_export
 from aed_daemon.cli.replay_job import ReplayJob
-from aed_daemon.detection.decision import DetectorDecision
+from aed_daemon.config.schema import Settings
 from aed_daemon.errors import UserError
-from aed_daemon.protocol.messages import Message
+from aed_daemon.protocol.endpoints import Endpoint
 from aed_daemon.robot_inputs import interleave_inputs
+from aed_daemon.service.audio_server import AudioServer, resolve_audio_endpoint
 from aed_daemon.service.daemon import Daemon
-from aed_daemon.service.publisher import Publisher
+from aed_daemon.service.event_audio import EventAudioService, observe_event_audio
+from aed_daemon.service.publisher import SLOW_JOINER_WAIT_S, Publisher
 from aed_daemon.service.socket_factory import SocketFactory
 
 log = logging.getLogger(__name__)
 
 # Without --wait, subscribers that are already running still get this long to connect.
 SUBSCRIBER_WAIT_S = 0.5
+# After the last event, its audio is served until no request has arrived for this long.
+FETCH_IDLE_TIMEOUT_S = 5.0
 TOKEN_ADVICE = "Open the whole link that “aed replay --web” printed in its terminal."
 
 # Called with each file's daemon before it runs.
@@ -36,25 +41,54 @@ async def publish_replay(
     speed: float | None,
     hooks: Sequence[DaemonHook] = (),
 ) -> None:
-    with ExitStack() as stack:
-        publishers = []
+    async with AsyncExitStack() as stack:
         if endpoint:
-            sockets = stack.enter_context(SocketFactory(replay.settings.service))
-            publishers.append(publisher := Publisher(sockets, endpoint, is_live=False))
-            log.info(
-                "%s on %s", "waiting for a subscriber" if wait else "publishing", publisher.endpoint
-            )
-            await publisher.wait_for_subscriber(None if wait else SUBSCRIBER_WAIT_S)
+            context = _open_sockets(replay.settings, endpoint, wait)
+            hooks = [await stack.enter_async_context(context), *hooks]
         for path in replay.files:
-            await _replay_file(replay, path, speed, publishers, hooks)
+            await _replay_file(replay, path, speed, hooks)
+
+
+@asynccontextmanager
+async def _open_sockets(settings: Settings, endpoint: str, wait: bool) -> AsyncIterator[DaemonHook]:
+    """The daemon's sockets for messages and event audio. Enters when the replay may start."""
+    with SocketFactory(settings.service) as sockets, ExitStack() as stack:
+        publisher, server = Publisher(sockets, endpoint, is_live=False), None
+        timeout_s = None if wait else SUBSCRIBER_WAIT_S
+        waiters: list[asyncio.Task[object]] = []
+
+        def start_task(coroutine: Coroutine[None, None, object]) -> asyncio.Task[object]:
+            stack.callback((task := asyncio.create_task(coroutine)).cancel)
+            return task
+
+        def attach_sockets(daemon: Daemon, _: AudioFile) -> None:
+            daemon.message_observers.insert(0, publisher)
+            if server:
+                EventAudioService(daemon, server)
+
+        if settings.event_audio.enabled:
+            audio_endpoint = resolve_audio_endpoint(settings, Endpoint.parse(publisher.endpoint))
+            server = AudioServer(sockets, audio_endpoint, is_live=False)
+            start_task(server.serve_subscriptions())
+            waiters.append(start_task(server.request_received.wait()))
+        waiters.append(start_task(publisher.wait_for_subscriber(timeout_s)))
+        log.info(
+            "%s on %s", "waiting for a subscriber" if wait else "publishing", publisher.endpoint
+        )
+        await asyncio.wait(waiters, return_when=asyncio.FIRST_COMPLETED)
+        for waiter in waiters:
+            waiter.cancel()
+        if server:  # a client's other socket may still be connecting
+            await asyncio.sleep(SLOW_JOINER_WAIT_S)
+        yield attach_sockets
+        with suppress(TimeoutError):
+            while server:
+                server.request_received.clear()
+                await asyncio.wait_for(server.request_received.wait(), FETCH_IDLE_TIMEOUT_S)
 
 
 async def _replay_file(
-    replay: ReplayJob,
-    path: Path,
-    speed: float | None,
-    publishers: list[Publisher],
-    hooks: Sequence[DaemonHook],
+    replay: ReplayJob, path: Path, speed: float | None, hooks: Sequence[DaemonHook]
 ) -> None:
     with (
         replay.open_recording(path) as (file, blocks, handle_message),
@@ -67,15 +101,15 @@ async def _replay_file(
         )
         failures: list[OSError | UserError] = []
 
-        def print_or_stop(message: Message, decision: DetectorDecision | None) -> None:
+        def call_or_stop(function: Callable[..., None], *arguments: object) -> None:
             try:
-                handle_message(message)
-                export_event(message, decision)
+                function(*arguments)
             except (OSError, UserError) as error:  # a daemon would only log a closed pipe
                 failures.append(error)
                 daemon.stop()
 
-        daemon.message_observers += [*publishers, print_or_stop]
+        daemon.message_observers.append(lambda message, _: call_or_stop(handle_message, message))
+        observe_event_audio(daemon, partial(call_or_stop, export_event))
         for hook in hooks:
             hook(daemon, file)
         await daemon.run()
@@ -99,7 +133,7 @@ def visualize_replay(
 
         if len(replay.files) > 1:
             raise UserError("--plot draws one recording; replay them one at a time")
-        replay_plot = ReplayPlot(plot)
+        replay_plot = ReplayPlot(plot, replay.files)
         hooks.append(replay_plot.attach_to_daemon)
 
     async def run_replay() -> None:

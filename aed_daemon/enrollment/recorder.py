@@ -20,6 +20,7 @@ from aed_daemon.robot_inputs import RobotInput
 from aed_daemon.service.daemon import Daemon
 from aed_daemon.service.worker_thread import WorkerThread
 from aed_daemon.storage.atomic_write import FILE_MODE, fsync_directory, translate_write_errors
+from aed_daemon.storage.overwrite_guard import check_absent
 
 SAMPLE_BYTES, HEADER_BYTES = 3, 44
 FULL_SCALE = 2**23
@@ -44,8 +45,7 @@ class RecordingWriter:
         self._poses: IO[bytes] | None = None  # created with the first pose or hint
         self.sample_rate, self.channel_count = sample_rate, channel_count
         self.sample_count = self.event_count = 0
-        for existing_path in filter(os.path.lexists, (path, self.labels_path, self.poses_path)):
-            raise StorageError(f"{existing_path} exists; remove it, or choose another name")
+        check_absent(path, self.labels_path, self.poses_path)
 
     def __enter__(self) -> Self:
         with translate_write_errors(self.path), ExitStack() as stack:

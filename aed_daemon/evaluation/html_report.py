@@ -3,18 +3,21 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from aed_daemon.classification.model import Model
 from aed_daemon.datasets.label_files import Label
-from aed_daemon.evaluation.summary import METRIC_TITLES, Evaluation, is_correct
+from aed_daemon.evaluation.comparison import ModelResult, tabulate_results
+from aed_daemon.evaluation.summary import METRIC_TITLES, is_correct
 from aed_daemon.evaluation.trials import PredictedEvent, Trial
 from aed_daemon.protocol.messages import UNKNOWN_LABEL
+from aed_daemon.storage.overwrite_guard import ChecksumTrailer, OutputFormat, open_output
 
-# Two consecutive lines of the template, which identify the reports of every release.
-REPORT_MARKER = b"""'none'; style-src 'unsafe-inline'">\n<title>Evaluation of """
+TRAILER = ChecksumTrailer(b"\n<!-- aed-daemon report %08x -->\n")
+REPORT_FORMAT = OutputFormat("an unedited report from `aed evaluate`", TRAILER.verify_file)
 # Short enough for a class name to fit between two events.
 TIMELINE_ROW_S = 20
 # Larger pages render slowly.
@@ -46,9 +49,14 @@ class PredictionError:
     prediction: PredictedEvent | None
 
 
-def render_html_report(
-    evaluation: Evaluation, trials: Sequence[Trial], model: Model, title: str
-) -> str:
+def write_html_report(path: Path, results: Sequence[ModelResult]) -> None:
+    with open_output(path, REPORT_FORMAT) as file:
+        file.write(render_html_report(results).encode(errors="replace"))
+        TRAILER.append_trailer(file)
+
+
+def render_html_report(results: Sequence[ModelResult]) -> str:
+    """Several models get a comparison, and then a section each."""
     environment = Environment(
         loader=PackageLoader(__package__ or "", "."),
         autoescape=True,
@@ -57,6 +65,18 @@ def render_html_report(
         lstrip_blocks=True,
     )
     environment.filters |= {"duration": _format_duration, "mean": fmean}
+    template, is_comparison = environment.get_template("report_section.html"), len(results) > 1
+    titles = [result.name if is_comparison else Path(result.name).name for result in results]
+    return environment.get_template("report.html").render(
+        title=", ".join(titles),
+        row_s=TIMELINE_ROW_S,
+        comparison=tabulate_results(results) if is_comparison else None,
+        sections=[_render_section(template, *pair) for pair in zip(results, titles, strict=True)],
+    )
+
+
+def _render_section(template: Template, result: ModelResult, title: str) -> str:
+    evaluation, trials, model = result.evaluation, result.trials, result.model
     names = set(evaluation.confusion).union(
         *(row.predicted_counts for row in evaluation.confusion.values())
     )
@@ -66,7 +86,7 @@ def render_html_report(
             rows = sorted(_build_timeline(trial, model).items())
             timelines.append((trial, rows[:row_limit], len(rows[row_limit:])))
             row_limit -= len(rows[:row_limit])
-    return environment.get_template("report.html").render(
+    return template.render(
         evaluation.to_dict(),
         title=title,
         titles=METRIC_TITLES,

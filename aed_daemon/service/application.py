@@ -16,7 +16,7 @@ from aed_daemon.protocol.endpoints import Endpoint, list_state_directories
 from aed_daemon.service.allocator import trim_heap_periodically
 from aed_daemon.service.audio_server import AudioServer, resolve_audio_endpoint
 from aed_daemon.service.configuration_manager import ConfigurationLoader
-from aed_daemon.service.control_commands import ControlCommands
+from aed_daemon.service.control_commands import ControlCommands, monitor_ignore_rules
 from aed_daemon.service.control_server import get_control_path, serve_control_socket
 from aed_daemon.service.daemon import BackgroundTask, Daemon
 from aed_daemon.service.ego_noise_store import EgoNoiseStore
@@ -79,13 +79,15 @@ async def run_service(
         }
         if daemon.settings.event_audio.enabled:
             audio_endpoint = resolve_audio_endpoint(daemon.settings, endpoint)
-            audio_server = AudioServer(sockets, audio_endpoint, journal.run_id)
+            audio_server = AudioServer(sockets, audio_endpoint, is_live=True)
             addresses["audio_endpoint"] = audio_server.endpoint
             background_tasks += (EventAudioService(daemon, audio_server).run,)
         ControlCommands(daemon, load_configuration, sockets, addresses)
         daemon.message_observers[:0] = publisher, trim_heap_periodically
         log.info("publishing on %s, journal in %s", publisher.endpoint, journal.path)
-        await daemon.run(lambda _: history.serve_queries(journal), *background_tasks)
+        await daemon.run(
+            lambda _: history.serve_queries(journal), *background_tasks, monitor_ignore_rules
+        )
 
 
 async def run_service_process(

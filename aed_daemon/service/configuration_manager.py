@@ -48,6 +48,7 @@ class ConfigurationManager:
         # Called in a thread during a reload: the stored taught model for the new base, if any.
         self.find_taught_model: Callable[[Model, Settings], TaughtModel | None] = lambda *_: None
         self.reload_observers: list[Callable[[], None]] = []
+        self.change_observers: list[Callable[[], None]] = []  # of the settings or the model
         self._configured_ignore = settings.ignore
         self._input_channel_count = input_channel_count
         self._apply_change = apply_change
@@ -110,6 +111,8 @@ class ConfigurationManager:
         if model is not self.model:
             self.model_hash = compute_model_digest(model)
         self.settings, self.base_model, self.taught_model = settings, base_model, taught_model
+        for observer in self.change_observers:
+            observer()
 
 
 def merge_ignore_rules(first: IgnoreSettings, second: IgnoreSettings) -> IgnoreSettings:

@@ -1,5 +1,6 @@
 """The built-in control commands: status, reload, mute, moving, pose and ignore."""
 
+import asyncio
 import math
 import os
 import time
@@ -8,10 +9,13 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from aed_daemon.classification.model import Model
+from aed_daemon.classification.published_labels import (
+    list_published_labels,
+    require_ignored_classes,
+    require_labels,
+)
 from aed_daemon.config.schema import Degrees, IgnoreSettings
 from aed_daemon.errors import UserError
-from aed_daemon.protocol.messages import ALARM_LABELS, UNKNOWN_LABEL
 from aed_daemon.service.command_registry import Reply, Request
 from aed_daemon.service.configuration_manager import ConfigurationLoader, merge_ignore_rules
 from aed_daemon.service.daemon import Daemon
@@ -54,7 +58,7 @@ class RobotCommands:
         daemon.commands.register_command("pose", PoseRequest, self._handle_pose)
 
     def _handle_mute(self, request: MuteRequest) -> Reply:
-        require_labels(request.labels, self._daemon.model, *ALARM_LABELS)
+        require_labels(request.labels, self._daemon.model)
         self._daemon.set_hint("mute", request.seconds, request.labels)
         return {"muted_s": request.seconds}
 
@@ -99,6 +103,7 @@ class ControlCommands:
             "model_name": configuration.model_name,
             "model_hash": configuration.model_hash,
             "classes": list(configuration.model.classes),
+            "labels": list_published_labels(configuration.model),
             "muted_s": round(daemon.get_hint_remaining_s("mute"), 1),
             "moving_s": round(daemon.get_hint_remaining_s("moving"), 1),
             "ignore": msgspec.to_builtins(configuration.settings.ignore),
@@ -129,8 +134,18 @@ class ControlCommands:
         return {"ignore": msgspec.to_builtins(configuration.settings.ignore)}
 
 
-def require_labels(requested: tuple[str, ...], model: Model, *extra_labels: str) -> None:
-    labels = dict.fromkeys([*model.classes, *extra_labels, UNKNOWN_LABEL])
-    for label in requested:
-        if label not in labels:
-            raise UserError(f"the model has no class {label!r}; it has {', '.join(labels)}")
+async def monitor_ignore_rules(daemon: Daemon) -> None:
+    """A background task that reports ignored classes which the active model lacks.
+
+    They do not stop the daemon, since teaching adds and removes classes while it runs.
+    """
+    configuration, has_changed = daemon.configuration, asyncio.Event()
+    configuration.change_observers.append(has_changed.set)
+    while True:
+        try:
+            require_ignored_classes(configuration.settings, configuration.model)
+            daemon.health_monitor.set_problem("ignore", None)
+        except UserError as error:
+            daemon.health_monitor.set_problem("ignore", str(error).partition("; it has")[0])
+        await has_changed.wait()
+        has_changed.clear()

@@ -2,6 +2,7 @@
 
 import asyncio
 import traceback
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,11 +22,12 @@ from aed_daemon.protocol.messages import (
     Update,
 )
 from aed_daemon.service.analysis_queue import MAX_SEPARATION_WAIT_S
+from aed_daemon.service.audio_redaction import AudioRedactor, RedactedAudio, may_stream
 from aed_daemon.service.audio_server import AudioServer
 from aed_daemon.service.daemon import Daemon
 from aed_daemon.service.worker_thread import WorkerThread
 from aed_daemon.spatial.mask_beamformer import SAMPLE_RATE
-from aed_daemon.spatial.separation import FRAME_S, Mixture, compute_export_signal
+from aed_daemon.spatial.separation import FRAME_S, ExportSignal, Mixture
 
 CHUNK_INTERVAL_S = 0.4
 # Each chunk's filter is also estimated from this much streamed audio, and a pre-roll before it.
@@ -59,19 +61,22 @@ class _Stream:
 class _Job:
     stream: _Stream
     message: ClassifiedMessage
-    mixture: Mixture | None  # None if the event gives no audio
+    audio: RedactedAudio | None  # None if the event gives no audio
     end_reason: StreamEndReason | None = None  # set if it ends the stream
 
     @property
     def byte_count(self) -> int:
-        if not (mixture := self.mixture):
+        if not self.audio:
             return 0
-        segment = mixture.segment
+        mixture, segment = self.audio.mixture, self.audio.mixture.segment
         return mixture.pre_roll.nbytes + segment.audio.nbytes + segment.spectrum.nbytes
 
 
 class EventAudioService:
-    """A daemon's observer. `run` is its background task."""
+    """A daemon's observer. `run` is a live daemon's background task.
+
+    A source that is not live can wait, so its audio is separated at once, and none is shed.
+    """
 
     def __init__(self, daemon: Daemon, server: AudioServer) -> None:
         self._daemon, self.server = daemon, server
@@ -80,6 +85,8 @@ class EventAudioService:
         self._onsets: dict[int, Onset] = {}  # by id, like the streams, of the open events
         self._streams: dict[int, _Stream] = {}
         self._published_streams: set[_Stream] = set()  # those that lack their last chunk
+        self._redactor = _attach_redactor(daemon)
+        server.run_id = daemon.stamper.run_id
         daemon.message_observers.append(self._on_message)
         daemon.block_observers.append(self._on_block)
 
@@ -108,17 +115,20 @@ class EventAudioService:
             self._finish_event(self._streams.pop(message.id), message, decision.mixture)
 
     def _finish_event(self, stream: _Stream, event: Event, mixture: Mixture | None) -> None:
-        job, daemon = _Job(stream, event, mixture, event.end_reason), self._daemon
+        daemon = self._daemon
+        audio = _redact_audio(self._redactor, daemon, event, mixture)
+        job = _Job(stream, event, audio, event.end_reason)
         is_queue_full = (
             self._queued_bytes and self._queued_bytes + job.byte_count > MAX_QUEUED_BYTES
         )
+        is_late = daemon.source.is_live and daemon.analysis_lag_s > MAX_SEPARATION_WAIT_S
         if event.end_reason in HIDDEN_END_REASONS:
-            job = replace(job, mixture=None)
-        elif is_queue_full or daemon.analysis_lag_s > MAX_SEPARATION_WAIT_S:
+            pass
+        elif is_queue_full or is_late:
             daemon.health_monitor.report_transient("event audio", "overloaded: no event audio")
-            job = replace(job, mixture=None, end_reason="overloaded")
-        elif daemon.settings.ignore.classes and not event.scores:  # it may be of an ignored class
-            job = replace(job, mixture=None, end_reason="failed")
+            job = replace(job, audio=None, end_reason="overloaded")
+        elif not audio:
+            job = replace(job, end_reason="failed")
         else:
             self.server.expect_event(event.id)
             if (next_id := self._find_continuation(event)) is not None:
@@ -138,12 +148,17 @@ class EventAudioService:
             return
         daemon, now_s = self._daemon, self._daemon.pipeline.stream_time
         streams = [each for each in self._streams.values() if each.due_s <= now_s]
-        streams = [each for each in streams if each.update and self._may_stream(each.update)]
+        streams = [
+            each
+            for each in streams
+            if each.update and may_stream(each.update, daemon.settings.ignore, daemon.model)
+        ]
         if not streams:
             return
         stream = min(streams, key=lambda each: each.due_s)
         assert stream.update
-        if self._queued_bytes or max(daemon.lag_s, daemon.analysis_lag_s) > MAX_STREAMING_LAG_S:
+        lag_s = max(daemon.lag_s, daemon.analysis_lag_s) if daemon.source.is_live else 0
+        if self._queued_bytes or lag_s > MAX_STREAMING_LAG_S:
             if now_s - max(stream.due_s, stream.update.stream_time) > MAX_UNREPORTED_PAUSE_S:
                 daemon.health_monitor.report_transient(
                     "streamed audio", "overloaded: delaying streamed audio"
@@ -151,31 +166,35 @@ class EventAudioService:
             return
         stream.due_s = now_s + CHUNK_INTERVAL_S
         duration_s = now_s - (stream.stitcher.next_sample or 0) / SAMPLE_RATE + CONTEXT_S
-        if mixture := daemon.pipeline.detector.extract_open_mixture(stream.update.id, duration_s):
-            self._enqueue_job(_Job(stream, stream.update, mixture))
-
-    def _may_stream(self, update: Update) -> bool:
-        """An update's label is provisional, so a rule that names classes holds back all streams."""
-        ignore = self._daemon.settings.ignore
-        return not ignore.classes and not ignore.matches_event(
-            update.label, update.azimuth_deg, update.level_db, update.snr_db
-        )
+        mixture = daemon.pipeline.detector.extract_open_mixture(stream.update.id, duration_s)
+        if audio := _redact_audio(self._redactor, daemon, stream.update, mixture):
+            self._enqueue_job(_Job(stream, stream.update, audio))
 
     def _enqueue_job(self, job: _Job) -> None:
-        self._queued_bytes += job.byte_count
-        self.jobs.put_nowait(job)
+        if self._daemon.source.is_live:
+            self._queued_bytes += job.byte_count
+            self.jobs.put_nowait(job)
+        else:
+            self._complete_job(job, job.audio.compute_signal if job.audio else None)
 
     async def _process_job(self, job: _Job, worker: WorkerThread) -> None:
+        get_signal = None
+        if job.audio:
+            await asyncio.wait([future := worker.submit(job.audio.compute_signal)])
+            get_signal = future.result
+        self._complete_job(job, get_signal)
+
+    def _complete_job(self, job: _Job, get_signal: Callable[[], ExportSignal] | None) -> None:
         stream, message, whole_chunk = job.stream, job.message, None
         try:
-            if job.mixture:
-                first_sample, signal = await worker.submit(compute_export_signal, job.mixture)
+            if get_signal:
+                first_sample, signal = get_signal()
                 whole_chunk = _make_chunk(message, first_sample, signal)
                 self._publish_window(job, first_sample, signal)
         except Exception:
             self._daemon.health_monitor.report_failure("event audio", traceback.format_exc())
         if job.end_reason and not whole_chunk:
-            self._abort_stream(stream, "failed" if job.mixture else job.end_reason)
+            self._abort_stream(stream, "failed" if job.audio else job.end_reason)
         if isinstance(message, Event):
             self.server.store_event(message.id, whole_chunk)
 
@@ -201,6 +220,34 @@ class EventAudioService:
         stream.last_chunk = replace(chunk, sample_index=sample_index)
         (self._published_streams.discard if chunk.is_last else self._published_streams.add)(stream)
         self.server.publish_chunk(stream.last_chunk)
+
+
+def observe_event_audio(daemon: Daemon, observer: Callable[[Event, RedactedAudio], None]) -> None:
+    """Calls `observer` for each event that `daemon` publishes and whose audio is not hidden."""
+    redactor = _attach_redactor(daemon)
+
+    def on_message(message: Message, decision: DetectorDecision | None) -> None:
+        if isinstance(message, Event) and decision:
+            audio = _redact_audio(redactor, daemon, message, decision.mixture)
+            if audio:
+                observer(message, audio)
+
+    daemon.message_observers.append(on_message)
+
+
+def _attach_redactor(daemon: Daemon) -> AudioRedactor:
+    redactor = AudioRedactor()
+    daemon.input_observers.append(redactor.apply_input)
+    daemon.message_observers.append(lambda message, _: redactor.add_message(message))
+    return redactor
+
+
+def _redact_audio(
+    redactor: AudioRedactor, daemon: Daemon, message: ClassifiedMessage, mixture: Mixture | None
+) -> RedactedAudio | None:
+    if not mixture:
+        return None
+    return redactor.redact_audio(message, mixture, daemon.settings.ignore, daemon.model)
 
 
 def _make_chunk(message: ClassifiedMessage, first_sample: int, samples: FloatArray) -> AudioChunk:

@@ -11,7 +11,8 @@ from aed_daemon.datasets.label_files import LABEL_SUFFIXES, write_label_table
 from aed_daemon.errors import StorageError
 from aed_daemon.progress import ProgressCallback, ignore_progress
 from aed_daemon.simulation.mixer import ScenePlan
-from aed_daemon.storage.atomic_write import USER_FILE_MODE, open_atomically, translate_write_errors
+from aed_daemon.storage.atomic_write import translate_write_errors
+from aed_daemon.storage.overwrite_guard import check_absent, open_output
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +24,7 @@ def check_output_path(path: Path) -> None:
     """Call it before slow work. No file is replaced, since its labels may have been edited."""
     if path.suffix.lower() != ".wav":
         raise StorageError(f"the output must be a .wav file, got {path}")
-    for each in (path, *map(path.with_suffix, LABEL_SUFFIXES)):
-        with translate_write_errors(each):
-            if each.exists(follow_symlinks=False):
-                raise StorageError(f"{each} exists; remove it, or choose another name")
+    check_absent(path, *map(path.with_suffix, LABEL_SUFFIXES))
 
 
 def write_scene(
@@ -43,7 +41,7 @@ def write_scene(
     with translate_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     clipped_count, layout = 0, (plan.sample_rate, channel_count, "PCM_16")
-    with open_atomically(path, USER_FILE_MODE) as file:
+    with open_output(path) as file:
         try:
             # With a file object instead of the descriptor, libsndfile would lose write errors.
             with soundfile.SoundFile(
@@ -57,6 +55,7 @@ def write_scene(
                     wav.write(inputs)
         except soundfile.SoundFileError as error:
             raise StorageError(f"cannot write {path}: {error}; check the free space") from error
+        check_output_path(path)  # again, since rendering can take long
         write_label_table(path.with_suffix(".csv"), [source.label for source in plan.sources])
     if clipped_count:
         log.warning("%d samples of %s are clipped; lower the level", clipped_count, path)

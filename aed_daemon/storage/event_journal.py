@@ -27,8 +27,8 @@ from aed_daemon.protocol.history_query import (
     iterate_pages,
 )
 from aed_daemon.protocol.messages import Event
-from aed_daemon.storage.atomic_write import FILE_MODE, open_atomically
-from aed_daemon.storage.overwrite_guard import check_replaceable
+from aed_daemon.storage.atomic_write import FILE_MODE
+from aed_daemon.storage.overwrite_guard import OutputFormat, check_replaceable, open_output
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +54,7 @@ RETAINED_EMPTY_RUNS = 100
 RUN_PREFIX_LENGTH = 8
 # Fields of SQLite's file header.
 WAL_FLAG_BYTES, APPLICATION_ID_BYTES = slice(18, 20), slice(68, 72)
+PAGE_SIZE_BYTES, PAGE_COUNT_BYTES = slice(16, 18), slice(28, 32)
 EXPORT_APPLICATION_ID = b"AEDX"
 # The substring search limits JSON parsing to the events that have `other_labels`. SQLite's own JSON
 # functions reject NaN before version 3.42.
@@ -70,6 +71,8 @@ class EventJournal:
         self._db = sqlite3.connect(path, timeout=1.0)
         try:
             _migrate_schema(self._db, path)
+            if self._db.execute("PRAGMA application_id").fetchone()[0]:
+                self._db.execute("PRAGMA application_id = 0")  # a restored export is one no more
             # A commit survives a crash at once, and a power loss after the next checkpoint.
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = NORMAL")
@@ -167,18 +170,16 @@ def read_pages(path: Path, query: Query) -> Iterator[HistoryPage]:
         yield from iterate_pages(partial(_select_page, db), query)
 
 
-def export_journal(path: Path, pages: Iterable[HistoryPage]) -> int:
+def export_journal(path: Path, pages: Iterable[HistoryPage], source: Path | None = None) -> int:
     """Writes the events as a journal that is one complete file, and returns their count."""
-    check_replaceable(
-        path,
-        "an earlier export",
-        lambda existing: (
-            _read_header(existing)[APPLICATION_ID_BYTES] == EXPORT_APPLICATION_ID
-            and _read_header(existing)[WAL_FLAG_BYTES] != b"\2\2"
-        ),
-    )
+    output_format = OutputFormat("an earlier export", _is_export)
+    check_replaceable(path, output_format, [source])
     try:
-        with open_atomically(path) as file, closing(sqlite3.connect(file.name)) as db, db:
+        with (
+            open_output(path, output_format, FILE_MODE) as file,
+            closing(sqlite3.connect(file.name)) as db,
+            db,
+        ):
             _migrate_schema(db, path)
             db.execute(f"PRAGMA application_id = {int.from_bytes(EXPORT_APPLICATION_ID)}")
             for page in pages:
@@ -187,6 +188,16 @@ def export_journal(path: Path, pages: Iterable[HistoryPage]) -> int:
             return int(db.execute("SELECT count(*) FROM events").fetchone()[0])
     except sqlite3.Error as error:
         raise StorageError(f"cannot write {path}: {error}") from error
+
+
+def _is_export(path: Path) -> bool:
+    header = _read_header(path)
+    size = int.from_bytes(header[PAGE_SIZE_BYTES]) * int.from_bytes(header[PAGE_COUNT_BYTES])
+    return (
+        header[APPLICATION_ID_BYTES] == EXPORT_APPLICATION_ID
+        and header[WAL_FLAG_BYTES] != b"\2\2"
+        and size == path.stat().st_size
+    )
 
 
 def _migrate_schema(db: sqlite3.Connection, path: Path) -> None:

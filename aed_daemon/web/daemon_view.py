@@ -12,6 +12,7 @@ from aed_daemon.protocol.messages import Event, Message, SoundMessage, Track
 from aed_daemon.service.command_registry import CommandRegistry, Reply, Request
 from aed_daemon.service.daemon import Daemon
 from aed_daemon.web.event_log import EventLog, HistoryRequest, WireEvent
+from aed_daemon.web.event_playback import ClipRequest, ClipStore, EventPlayback
 from aed_daemon.web.spectrogram import KNEE_HZ, ROW_COUNT, compute_latest_columns
 
 FRAMES_PER_COLUMN = 4
@@ -35,7 +36,11 @@ class UpdatesRequest(Request, frozen=True):
 
 class DaemonView:
     def __init__(
-        self, daemon: Daemon, enrollment: EnrollmentController | None, note: str | None
+        self,
+        daemon: Daemon,
+        enrollment: EnrollmentController | None,
+        note: str | None,
+        clips: ClipStore | None = None,
     ) -> None:
         self.daemon, self._enrollment, self._note = daemon, enrollment, note
         self.event_log = EventLog()
@@ -44,6 +49,8 @@ class DaemonView:
         self.queries = CommandRegistry()
         self.queries.register_command("updates", UpdatesRequest, self._get_updates)
         self.queries.register_command("history", HistoryRequest, self._query_history)
+        playback = EventPlayback(daemon, clips)
+        self.queries.register_command("clip", ClipRequest, playback.handle_request)
         daemon.message_observers.append(self._on_message)
 
     def _on_message(self, message: Message, _decision: object) -> None:

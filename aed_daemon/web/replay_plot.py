@@ -1,8 +1,8 @@
 """`aed replay --plot`: collects a replay in bounded memory, and saves it as one figure."""
 
 import sys
-import zlib
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,20 +11,20 @@ from aed_daemon.audio.file_source import AudioFile
 from aed_daemon.errors import UserError
 from aed_daemon.protocol.messages import HIDDEN_END_REASONS, Event, Message, Track
 from aed_daemon.service.daemon import Daemon
-from aed_daemon.storage.atomic_write import USER_FILE_MODE, open_atomically
-from aed_daemon.storage.overwrite_guard import check_replaceable
+from aed_daemon.storage.overwrite_guard import (
+    ChecksumTrailer,
+    OutputFormat,
+    check_replaceable,
+    open_output,
+)
 from aed_daemon.web.replay_figure import TrackPoint, create_figure
 from aed_daemon.web.spectrogram import ROW_COUNT, SpectrogramColumns, compute_latest_columns
 
-# Each format's last line, which readers ignore. Metadata would not do: it survives editing, and
-# embedding in a document.
-SIGNATURE_TEMPLATES = {
-    ".png": b"\naed-daemon plot %08x\n",
-    ".svg": b"<!-- aed-daemon plot %08x -->\n",
-    ".pdf": b"%% aed-daemon plot %08x\n",
+TRAILERS = {
+    ".png": ChecksumTrailer(b"\naed-daemon plot %08x\n"),
+    ".svg": ChecksumTrailer(b"<!-- aed-daemon plot %08x -->\n"),
+    ".pdf": ChecksumTrailer(b"%% aed-daemon plot %08x\n"),
 }
-# A longer file is not read to verify its signature.
-MAX_PLOT_BYTES = 256 << 20
 # When these are full, adjacent columns are merged, so the length need not be known in advance.
 MAX_COLUMNS = 3200
 # The multiscale energy of the first frames exists only once the noise model is initialized.
@@ -32,11 +32,12 @@ WARM_UP_S = 2.0
 
 
 class ReplayPlot:
-    def __init__(self, path: Path) -> None:
-        if path.suffix.lower() not in SIGNATURE_TEMPLATES:
-            raise UserError(f"--plot {path} must end in one of {', '.join(SIGNATURE_TEMPLATES)}")
-        self._path = path
-        self._check_path()
+    def __init__(self, path: Path, inputs: Sequence[Path] = ()) -> None:
+        if path.suffix.lower() not in TRAILERS:
+            raise UserError(f"--plot {path} must end in one of {', '.join(TRAILERS)}")
+        self._path, self._trailer = path, TRAILERS[path.suffix.lower()]
+        self._format = OutputFormat("an unedited plot from `aed replay`", self._trailer.verify_file)
+        check_replaceable(path, self._format, inputs)
         self._events: list[Event] = []
         self._tracks: dict[int, list[TrackPoint]] = defaultdict(list)
         self._frame_count, self._frames_per_column = 0, 1
@@ -62,14 +63,9 @@ class ReplayPlot:
             self._energy_maxima[: len(first_frames)],
         )
         figure = create_figure(self._title, columns, self._events, list(self._tracks.values()))
-        self._check_path()  # again, since a replay can take hours
-        with open_atomically(self._path, USER_FILE_MODE) as file:
+        with open_output(self._path, self._format) as file:
             figure.savefig(file, format=self._path.suffix[1:].lower())
-            file.seek(0)
-            file.write(_make_signature(self._path, file.read()))
-
-    def _check_path(self) -> None:
-        check_replaceable(self._path, "an unedited plot from `aed replay`", _has_valid_signature)
+            self._trailer.append_trailer(file)
 
     def _on_block(self, *_: object) -> None:
         if self._pipeline.stream_time > WARM_UP_S:
@@ -95,14 +91,3 @@ class ReplayPlot:
         np.maximum.at(self._energy_maxima, indices, frames.multiscale_energy)
         self._frame_count = frames.stop
         return frames
-
-
-def _make_signature(path: Path, content: bytes) -> bytes:
-    return SIGNATURE_TEMPLATES[path.suffix.lower()] % zlib.crc32(content)
-
-
-def _has_valid_signature(path: Path) -> bool:
-    if path.stat().st_size > MAX_PLOT_BYTES:
-        return False
-    content, signature_length = path.read_bytes(), len(_make_signature(path, b""))
-    return content.endswith(_make_signature(path, content[:-signature_length]))

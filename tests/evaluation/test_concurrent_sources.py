@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from aed_daemon.cli.reports import print_evaluation
 from aed_daemon.datasets.label_files import Label, LabelDirection
 from aed_daemon.datasets.label_matching import compute_angular_error_deg, find_overlaps
+from aed_daemon.evaluation.comparison import ModelResult
 from aed_daemon.evaluation.html_report import render_html_report
 from aed_daemon.evaluation.summary import summarize_trials
 from aed_daemon.evaluation.trials import Trial, build_predictions
@@ -71,7 +72,7 @@ def test_location_scores_appear_in_json_text_and_html(capsys):
     print_evaluation(evaluation)
     row = next(line for line in capsys.readouterr().out.splitlines() if "within 20°" in line)
     assert row.split()[-4:] == ["0.60", "0.50", "0.55", "0.50"]
-    page = render_html_report(evaluation, [trial], MODEL, "model")
+    page = render_html_report([ModelResult("model", MODEL, [trial], evaluation)])
     assert "<b>0.43</b>location-dependent F-score" in page
     assert (page.count('"lane above"'), page.count('"lane below"')) == (3, 2)
 

@@ -102,8 +102,26 @@ def test_channel_accuracies_are_worst_best_and_fused(tmp_path):
 def test_html_option_replaces_only_a_report(tmp_path, evaluation_result):
     clips, report = write_clips(tmp_path / "clips", ["mixer"], 1), tmp_path / "report.html"
     report.write_text(page := "<!doctype html><title>Evaluation of my thesis</title>")
-    assert "is not a report" in run_aed("evaluate", clips, "--html", report, status=2).stderr
+    assert (
+        "is not an unedited report" in run_aed("evaluate", clips, "--html", report, status=2).stderr
+    )
     assert report.read_text() == page
     shutil.copy(evaluation_result[1].with_name("report.html"), report)
     run_aed("evaluate", clips, "--html", report)
     assert "1 clip." in report.read_text()
+
+
+def test_several_models_are_compared_and_each_keeps_its_own_results(tmp_path, knock_model_path):
+    get_trained_model("bosf").save(model := tmp_path / "<m>.aed")
+    clips, report = write_clips(tmp_path / "clips", ["mixer"], 3, seed=8), tmp_path / "report.html"
+    command = "evaluate", clips, "--model", model, "--model", knock_model_path
+    rows = [line.split() for line in run_aed(*command, "--html", report).stdout.splitlines()]
+    assert rows[:2] == [[str(model), str(knock_model_path)], ["accuracy", "100.0%", "-"]]
+    assert rows[-1][:6] == ["correct:", "mixer", "3", "of", "3", "(out-of-set)"]
+    page = report.read_text()
+    assert (page.count("<h1>Comparison"), page.count("<h1>Evaluation of")) == (1, 2)
+    assert "&lt;m&gt;.aed" in page and "<m>" not in page
+    first, second = map(json.loads, run_aed(*command, "--json").stdout.splitlines())
+    assert (first.pop("model"), second["model"]) == (str(model), str(knock_model_path))
+    assert first == json.loads(run_aed(*command[:4], "--json").stdout)
+    assert second["untaught"] == ["mixer"]

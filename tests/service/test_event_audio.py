@@ -20,7 +20,13 @@ from aed_daemon.client import (
     Update,
     fetch_audio_async,
 )
-from aed_daemon.service import analysis_queue, audio_server, event_audio, socket_factory
+from aed_daemon.service import (
+    analysis_queue,
+    audio_redaction,
+    audio_server,
+    event_audio,
+    socket_factory,
+)
 from aed_daemon.service.key_generation import generate_keys
 from aed_daemon.spatial import separation
 from tests.support.knock_scenes import SAMPLE_RATE, render_knock_scene
@@ -165,7 +171,7 @@ async def test_old_audio_is_discarded_by_size_and_by_age(open_audio, monkeypatch
 async def test_a_failed_separation_is_reported_and_later_events_have_audio(open_audio):
     async with open_audio() as audio:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(event_audio, "compute_export_signal", lambda _: 1 / 0)
+            patch.setattr(audio_redaction, "compute_export_signal", lambda _: 1 / 0)
             assert not await audio.feed_audio(render_knock_scene(2.2, (1.5, "knock")))
         assert "event audio failed" in audio.harness.join_health_reasons()
         assert await audio.feed_audio(render_knock_scene(1, (0.3, "knock")))

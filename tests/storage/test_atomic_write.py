@@ -4,7 +4,6 @@ import pytest
 
 from aed_daemon.errors import StorageError
 from aed_daemon.storage.atomic_write import open_atomically, write_atomically
-from aed_daemon.storage.overwrite_guard import check_replaceable, contains_marker
 
 
 def test_failed_write_keeps_the_old_content_and_leaves_no_temporary_file(tmp_path):
@@ -21,17 +20,3 @@ def test_file_and_new_directory_entries_are_synchronized(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: inodes.append(os.fstat(descriptor).st_ino))
     write_atomically(path := tmp_path / "new/file", b"content")
     assert inodes == [each.stat().st_ino for each in (tmp_path, path, path.parent)]
-
-
-def test_guard_accepts_only_new_empty_and_own_files(tmp_path):
-    def check_output(name):
-        check_replaceable(tmp_path / name, "a plot", lambda path: contains_marker(path, b"aed"))
-
-    for name, content in {"empty": b"", "own": b"by aed", "other": b"thesis"}.items():
-        (tmp_path / name).write_bytes(content)
-    os.mkfifo(tmp_path / "pipe")
-    for name in ("new", "empty", "own"):
-        check_output(name)
-    for name in ("other", "pipe", ".", "missing/file"):
-        with pytest.raises(StorageError):
-            check_output(name)

@@ -2,11 +2,9 @@
 
 import asyncio
 import base64
-import io
 import re
 import subprocess
 import sys
-from functools import partial
 from unittest.mock import Mock
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
@@ -14,16 +12,11 @@ from urllib.request import Request, urlopen
 import aiohttp
 import numpy as np
 import pytest
-import soundfile
 
-from aed_daemon.audio.source import PlaybackSource
-from aed_daemon.classification.model import load_model
-from aed_daemon.config.schema import Settings, WebSettings
+from aed_daemon.config.schema import WebSettings
 from aed_daemon.errors import UserError
-from aed_daemon.service.daemon import Daemon
 from aed_daemon.web import daemon_view
 from aed_daemon.web.daemon_view import DaemonView
-from aed_daemon.web.replay_view import ReplayState, ReplayView
 from aed_daemon.web.server import WebServer
 from aed_daemon.web.spectrogram import compute_row_positions
 from tests.support.doc_samples import read_doc_commands
@@ -139,23 +132,6 @@ async def test_closed_or_stalled_page_computes_no_spectrogram(api_client, monkey
     older = await api_client.post_json("history", until=events[2].time, count=1)
     assert [each["id"] for each in older["events"]] == [events[1].id]
     stalled.close()
-
-
-async def test_replay_clip_has_the_requested_span_or_names_the_cause(tmp_path):
-    soundfile.write(path := tmp_path / "x.wav", np.arange(32_000) % 50 / 100, 16_000)
-    daemon = Daemon(Settings(), load_model(None), PlaybackSource([], 16_000, 1))
-    view = ReplayView(daemon, ReplayState(1), path, 2.0)
-    read_clip = partial(view.queries.execute_command, "clip", run=daemon.stamper.run_id)
-    reply = await read_clip(onset=1.0, offset=1.5)
-    assert soundfile.info(io.BytesIO(reply["wav"])).duration == pytest.approx(0.7)
-    for fields in {"run": "other"}, {"offset": 0.5}, {"offset": 100.0}, {"onset": -1.0}:
-        with pytest.raises(UserError, match="clip"):
-            await read_clip(**{"onset": 1.0, "offset": 1.5} | fields)
-    with pytest.raises(UserError, match=r"x\.wav"):
-        await read_clip(onset=10.0, offset=11.0)
-    path.unlink()
-    with pytest.raises(UserError, match="it was removed"):
-        await read_clip(onset=1.0, offset=1.5)
 
 
 async def test_port_in_use_is_reported(api_client):

@@ -5,11 +5,17 @@ import logging
 import os
 import re
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from aed_daemon.bridges.mcap.encoding import decode_message, encode_message
-from aed_daemon.bridges.mcap.log_file import LogFile, index_file, read_records
+from aed_daemon.bridges.mcap.log_file import (
+    BRIDGE_LIBRARY,
+    LogFile,
+    index_file,
+    is_written_by,
+    read_records,
+)
 from aed_daemon.client import Message, Notice, Position, Robot, Subscriber
 from aed_daemon.client.position_store import get_position_after
 from aed_daemon.errors import StorageError
@@ -35,7 +41,8 @@ class RotatingLog:
         with translate_write_errors(directory):
             self._lock_descriptor = _lock_directory(directory)
             for path in directory.glob(f".{'[0-9a-f]' * 32}.part"):  # of a kill during indexing
-                path.unlink()
+                if _is_own_file(path):
+                    path.unlink()
             if paths := self._list_files():
                 index_file(paths[max(paths)], FILE_MODE)
 
@@ -65,8 +72,11 @@ class RotatingLog:
 
     def _list_files(self) -> dict[int, Path]:
         """By index. Other files in the directory are neither counted nor deleted."""
-        matches = map(FILE_NAME_PATTERN.fullmatch, os.listdir(self._directory))  # noqa: PTH208
-        return {int(match[1]): self._directory / match[0] for match in matches if match}
+        return {
+            int(match[1]): path
+            for path in self._directory.iterdir()
+            if (match := FILE_NAME_PATTERN.fullmatch(path.name)) and _is_own_file(path)
+        }
 
     def _open_next_file(self) -> LogFile:
         with translate_write_errors(self._directory):
@@ -78,6 +88,12 @@ class RotatingLog:
         timestamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         name = f"aed-{max(paths, default=0) + 1:06d}-{timestamp}.mcap"
         return LogFile(self._directory / name, FILE_MODE)
+
+
+def _is_own_file(path: Path) -> bool:
+    with suppress(OSError):  # such as another user's file
+        return path.is_file(follow_symlinks=False) and is_written_by(path, BRIDGE_LIBRARY)
+    return False
 
 
 def _lock_directory(directory: Path) -> int:

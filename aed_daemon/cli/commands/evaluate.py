@@ -1,7 +1,6 @@
 """The `aed evaluate` command."""
 
 import json
-from functools import partial
 from pathlib import Path
 
 import click
@@ -11,15 +10,22 @@ from aed_daemon.cli.options import (
     config_option,
     dataset_paths_argument,
     json_option,
-    model_option,
 )
 from aed_daemon.cli.progress_bar import show_progress_bar
+from aed_daemon.errors import UserError
 
 
 @click.command("evaluate")
 @dataset_paths_argument
 @config_option
-@model_option
+@click.option(
+    "--model",
+    "model_paths",
+    type=PATH,
+    multiple=True,
+    help="A model from `aed train`, `bundled` (the default) or `bundled-pretrained`."
+    " Repeat it to compare models.",
+)
 @json_option
 @click.option(
     "--html",
@@ -30,36 +36,50 @@ from aed_daemon.cli.progress_bar import show_progress_bar
 def evaluate_model(
     paths: tuple[Path, ...],
     config: str | None,
-    model: Path | None,
+    model_paths: tuple[Path, ...],
     as_json: bool,
     html: Path | None,
 ) -> None:
     """Measure a model on labelled recordings or clips that it was not trained on."""
     from aed_daemon.classification.model import load_model
-    from aed_daemon.cli.reports import print_evaluation
+    from aed_daemon.classification.published_labels import require_ignored_classes
+    from aed_daemon.cli.reports import print_evaluation, print_table
     from aed_daemon.config.loader import load_settings
     from aed_daemon.datasets.discovery import find_sources
-    from aed_daemon.evaluation.html_report import REPORT_MARKER, render_html_report
+    from aed_daemon.datasets.label_files import LABEL_SUFFIXES
+    from aed_daemon.evaluation.comparison import ModelResult, tabulate_results
+    from aed_daemon.evaluation.html_report import REPORT_FORMAT, write_html_report
     from aed_daemon.evaluation.summary import summarize_trials
     from aed_daemon.evaluation.trials import run_trial
     from aed_daemon.progress import track_progress
-    from aed_daemon.storage.atomic_write import USER_FILE_MODE, write_atomically
-    from aed_daemon.storage.overwrite_guard import check_replaceable, contains_marker
+    from aed_daemon.storage.overwrite_guard import check_replaceable
 
     settings = load_settings(config)
-    loaded_model = load_model(model, settings.classifier)
+    models = {
+        str(path or settings.classifier.model or "bundled"): load_model(path, settings.classifier)
+        for path in model_paths or [None]
+    }
+    if len(models) < len(model_paths):
+        raise UserError("--model names one model twice; give different ones to compare")
+    require_ignored_classes(settings, *models.values())
+    sources, results = find_sources(paths), []
     if html:
-        is_report = partial(contains_marker, marker=REPORT_MARKER)
-        check_replaceable(html, "a report from `aed evaluate`", is_report)
+        label_paths = [
+            source.path.with_suffix(suffix) for source in sources for suffix in LABEL_SUFFIXES
+        ]
+        check_replaceable(html, REPORT_FORMAT, [config, *model_paths, *paths, *label_paths])
     with show_progress_bar() as progress:
-        sources = track_progress(find_sources(paths), "Evaluating", progress)
-        trials = [run_trial(source, loaded_model, settings) for source in sources]
-    evaluation = summarize_trials(trials, loaded_model)
+        for name, model in models.items():
+            tracked_sources = track_progress(sources, "Evaluating", progress)
+            trials = [run_trial(source, model, settings) for source in tracked_sources]
+            results.append(ModelResult(name, model, trials, summarize_trials(trials, model)))
     if as_json:
-        print(json.dumps(evaluation.to_dict()))
+        for result in results:
+            name_field = {"model": result.name} if len(results) > 1 else {}
+            print(json.dumps(name_field | result.evaluation.to_dict()))
+    elif len(results) > 1:
+        print_table(tabulate_results(results))
     else:
-        print_evaluation(evaluation)
+        print_evaluation(results[0].evaluation)
     if html:
-        title = Path(model or settings.classifier.model or "the bundled model").name
-        report = render_html_report(evaluation, trials, loaded_model, title)
-        write_atomically(html, report.encode(errors="replace"), USER_FILE_MODE)
+        write_html_report(html, results)

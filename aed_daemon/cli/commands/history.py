@@ -66,7 +66,7 @@ def print_history(
     )
     pages = query_history(query, journal, endpoint, config, key)
     if export:
-        print(f"exported {export_journal(export, pages)} events to {export}")
+        print(f"exported {export_journal(export, pages, journal)} events to {export}")
     elif as_json:
         print_history_json(pages)
     elif as_csv:

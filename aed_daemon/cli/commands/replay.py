@@ -71,10 +71,12 @@ def replay_recordings(
 
     It prints a table of events, or every message with --json. Each file is a separate run.
     """
+    from aed_daemon.classification.published_labels import require_ignored_classes
     from aed_daemon.cli.audio_export import prepare_export_directories
     from aed_daemon.cli.replay_job import ReplayJob, resolve_label_paths
     from aed_daemon.datasets.pose_files import read_pose_file
     from aed_daemon.service.launch_options import LaunchOptions
+    from aed_daemon.storage.overwrite_guard import check_distinct
 
     if wait and not endpoint:
         raise UserError("--wait waits for a subscriber, so it needs --endpoint")
@@ -82,18 +84,24 @@ def replay_recordings(
         raise UserError(f"--speed must be from {MIN_SPEED} to {MAX_SPEED}, where 1 is real time")
     if pose and len(files) > 1:
         raise UserError("--pose belongs to one recording; replay them one at a time")
-    robot_inputs = read_pose_file(pose) if pose else []
+    settings, loaded_model = LaunchOptions(config, model).load_configuration()
+    require_ignored_classes(settings, loaded_model)
+    label_paths = resolve_label_paths(files, labels)
+    check_distinct(*label_paths.values(), export_audio, mcap, plot)
+    robot_inputs = read_pose_file(pose) if pose else ()
     with ExitStack() as stack:
         observers = []
         if mcap:
             with require_extra("mcap"):
                 from aed_daemon.bridges.mcap.replay_log import ReplayLog
-            observers.append(stack.enter_context(closing(ReplayLog(mcap))).write_message)
+            replay_log = ReplayLog(mcap, [*files, config, pose])
+            observers.append(stack.enter_context(closing(replay_log)).write_message)
         job = ReplayJob(
             files,
-            *LaunchOptions(config, model).load_configuration(),
+            settings,
+            loaded_model,
             as_json,
-            resolve_label_paths(files, labels),
+            label_paths,
             tuple(observers),
             robot_inputs=robot_inputs,
             export_directories=prepare_export_directories(files, export_audio),

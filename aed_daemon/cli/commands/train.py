@@ -50,8 +50,8 @@ def train_and_save(
     Ends with each class's cross-validated accuracy. A class named `ignore` holds sounds that
     should not be reported.
     """
-    from aed_daemon.classification.model import load_model
-    from aed_daemon.classification.model_file import is_model_file
+    from aed_daemon.classification.model import BUNDLED_MODELS, load_model
+    from aed_daemon.classification.model_file import MODEL_FORMAT
     from aed_daemon.cli.reports import print_training
     from aed_daemon.config.loader import load_settings
     from aed_daemon.datasets.loader import read_dataset, read_noise
@@ -61,7 +61,8 @@ def train_and_save(
     settings = load_settings(config)
     base = load_model(Path(add_to), settings.classifier) if add_to else None
     classifier = choose_classifier(classifier, base)
-    check_replaceable(output, "a model", is_model_file)
+    base_path = add_to and (BUNDLED_MODELS.get(add_to) or Path(add_to).expanduser())
+    check_replaceable(output, MODEL_FORMAT, [base_path, config, *paths, *noise])
     with show_progress_bar() as progress:
         own_noise = read_noise(noise, settings)
         data = read_dataset(paths, settings, progress)
@@ -74,6 +75,7 @@ def train_and_save(
             settings=settings.classifier,
             progress=progress,
         )
+    check_replaceable(output, MODEL_FORMAT)  # again, since training can take long
     trained.model.save(output)
     if as_json:
         print(

@@ -39,8 +39,8 @@ export function createEventRow(event) {
   const correctLabel = () =>
     openCorrectionDialog(event, (name) => setText(correctionNote, `saved as an example of ${quoteName(name)}`));
   const buttons = file
-    ? [createPlayButton("clip", { run, onset, offset })]
-    : [createPlayButton("teach.audio", { id }), createButton("", "Correct", correctLabel)];
+    ? [createPlayButton("clip", { run, id }, { isLive: false })]
+    : [createPlayButton("clip", { run, id }), createButton("", "Correct", correctLabel)];
   const topScores = Object.entries(event.scores).sort((a, b) => b[1] - a[1]).slice(0, SCORE_COUNT);
   return createElement(
     "li",

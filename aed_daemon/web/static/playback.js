@@ -18,10 +18,10 @@ function setActiveButton(button) {
 audio.onended = () => setActiveButton(null);
 
 // `command` with `fields` must reply with a `wav`. A second click stops the playback.
-export function createPlayButton(command, fields) {
+export function createPlayButton(command, fields, { isLive = true } = {}) {
   // A lesson would capture the playback. The daemon resumes by itself, even if this page closes.
   const suspendCapture = (seconds) =>
-    command.startsWith("teach.") && sendCommand("teach.suspend", { seconds: Math.min(seconds, MAX_SUSPENSION_S) });
+    isLive && sendCommand("teach.suspend", { seconds: Math.min(seconds, MAX_SUSPENSION_S) });
 
   async function togglePlayback() {
     audio.pause();
