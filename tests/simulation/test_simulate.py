@@ -47,7 +47,10 @@ def input_directory(tmp_path_factory):
 @pytest.fixture
 def simulate(input_directory, tmp_path):
     def run_simulate(arguments, name="scene.wav"):
-        options = ["--config", "square.toml", "--reverberation", "0.15", "-o", str(tmp_path / name)]
+        defaults = {"--config": "square.toml", "--reverberation": 0.15, "-o": tmp_path / name}
+        options = [
+            word for pair in defaults.items() if pair[0] not in arguments.split() for word in pair
+        ]
         with contextlib.chdir(input_directory):
             run_command("simulate", *options, *arguments.split())
         return tmp_path / name

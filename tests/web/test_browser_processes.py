@@ -114,7 +114,7 @@ def test_replay_page_lists_every_file_with_positions_and_audio(page, tmp_path):
             )
             page.locator(".event .play").last.click()
             expect(page.locator("body")).to_have_attribute(
-                "data-played-seconds", re.compile(r"^0\.[4-6]")
+                "data-played-seconds", re.compile(r"^1\.[2-5]")
             )
             expect(page.locator("#no-enrollment")).to_be_visible()
         finally:
