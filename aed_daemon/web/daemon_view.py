@@ -7,8 +7,10 @@ import numpy as np
 from msgspec import Meta
 
 from aed_daemon.array_types import FloatArray
+from aed_daemon.classification.published_labels import list_published_labels
 from aed_daemon.enrollment.controller import EnrollmentController
-from aed_daemon.protocol.messages import Event, Message, SoundMessage, Track
+from aed_daemon.enrollment.example_store import make_event_key
+from aed_daemon.protocol.messages import ClassifiedMessage, Event, Message, SoundMessage, Track
 from aed_daemon.service.command_registry import CommandRegistry, Reply, Request
 from aed_daemon.service.daemon import Daemon
 from aed_daemon.web.event_log import EventLog, HistoryRequest, WireEvent
@@ -46,6 +48,8 @@ class DaemonView:
         self.event_log = EventLog()
         self._open_events: dict[int, SoundMessage] = {}
         self._active_tracks: dict[int, Track] = {}
+        # By track id: the events that ended as `background` while their source continues.
+        self._steady_events: dict[int, list[WireEvent]] = {}
         self.queries = CommandRegistry()
         self.queries.register_command("updates", UpdatesRequest, self._get_updates)
         self.queries.register_command("history", HistoryRequest, self._query_history)
@@ -54,23 +58,43 @@ class DaemonView:
         daemon.message_observers.append(self._on_message)
 
     def _on_message(self, message: Message, _decision: object) -> None:
+        if isinstance(message, ClassifiedMessage):
+            self._relabel_track(message)
         match message:
             case Event():
-                self.event_log.append_event(self._serialize_event(message))
+                self.event_log.append_event(wire := self._serialize_event(message))
                 self._open_events.pop(message.id, None)
+                if message.end_reason == "background" and message.track_id in self._active_tracks:
+                    self._steady_events.setdefault(message.track_id, []).append(wire)
             case SoundMessage():
                 self._open_events[message.id] = message
             case Track(active=True):
                 self._active_tracks[message.track_id] = message
             case Track():
                 self._active_tracks.pop(message.track_id, None)
+                for wire in self._steady_events.pop(message.track_id, []):
+                    self.event_log.amend_event(wire, track_offset=message.stream_time)
+
+    def _relabel_track(self, message: ClassifiedMessage) -> None:
+        """The track's own next message, which carries the label, can be a second later."""
+        if message.track_id in self._active_tracks:
+            self._active_tracks[message.track_id] = replace(
+                self._active_tracks[message.track_id],
+                label=message.label,
+                confidence=message.confidence,
+                other_labels=message.other_labels,
+            )
 
     def _serialize_event(self, event: Event) -> WireEvent:
         return event.to_wire()
 
     async def _query_history(self, request: HistoryRequest) -> Reply:
         history = await self.event_log.query_history(request, self.daemon.journal)
-        return history | {"classes": list(self.daemon.model.classes)}
+        events = [
+            event | {"example_key": make_event_key(event["time"], event["run"], event["id"])}
+            for event in history["events"]
+        ]
+        return history | {"events": events, "labels": list_published_labels(self.daemon.model)}
 
     def _get_updates(self, request: UpdatesRequest) -> Reply:
         daemon, enrollment, run_id = self.daemon, self._enrollment, self.daemon.stamper.run_id

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from contextlib import suppress
 from itertools import dropwhile, islice
 from typing import Annotated, Any
 
@@ -28,17 +29,29 @@ class EventLog:
     """Holds the newest `capacity` events in memory. Older ones come from the journal."""
 
     def __init__(self, capacity: int | None = MAX_PAGE_EVENTS) -> None:
-        self.total_count = 0
+        self.total_count = 0  # of the changes: new events and amended ones
         self._events: deque[WireEvent] = deque(maxlen=capacity)  # newest first
+        self._changes: deque[WireEvent] = deque(maxlen=MAX_PAGE_EVENTS)  # newest first
 
     def append_event(self, event: WireEvent) -> None:
         self._events.appendleft(event)
+        self._record_change(event)
+
+    def amend_event(self, event: WireEvent, **fields: object) -> None:
+        """Adds `fields` to an appended event, which `get_events_since` then returns again."""
+        amended = event | fields
+        with suppress(ValueError):  # it has left the memory
+            self._events[self._events.index(event)] = amended
+        self._record_change(amended)
+
+    def _record_change(self, event: WireEvent) -> None:
+        self._changes.appendleft(event)
         self.total_count += 1
 
     def get_events_since(self, total_count: int) -> list[WireEvent]:
-        """The last `MAX_PAGE_EVENTS` of the events after the first `total_count`, oldest first."""
+        """The last `MAX_PAGE_EVENTS` of the changes after the first `total_count`, oldest first."""
         new_count = min(max(self.total_count - total_count, 0), MAX_PAGE_EVENTS)
-        return list(islice(self._events, new_count))[::-1]
+        return list(islice(self._changes, new_count))[::-1]
 
     async def query_history(self, request: HistoryRequest, journal: JournalWriter | None) -> Reply:
         """Matching events, newest first. If the journal fails, `error` has the cause."""
@@ -55,7 +68,7 @@ class EventLog:
         for event in candidates:
             cursor = Position(event["run"], event["seq"], event["time"])
             is_in_range = request.until is None or event["time"] < request.until
-            if is_in_range and request.label in (None, event["label"]):
+            if is_in_range and request.label in (None, event["label"], *event["other_labels"]):
                 events.append(event)
                 if len(events) == limit:
                     break

@@ -16,7 +16,7 @@ from tests.support.message_factories import make_event
 from tests.support.polling import TIMEOUT_S
 
 DESKTOP = {"viewport": {"width": 1280, "height": 900}}
-PHONE = {"viewport": {"width": 375, "height": 700}, "has_touch": True, "is_mobile": True}
+PHONE = {"viewport": {"width": 390, "height": 700}, "has_touch": True, "is_mobile": True}
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
 TIMEOUT_MS = 1000 * TIMEOUT_S
 expect.set_options(timeout=TIMEOUT_MS)
@@ -31,14 +31,16 @@ def launch_browser():
 
 
 @contextmanager
-def open_page(browser, device=DESKTOP):
+def open_page(browser, device=DESKTOP, on_confirm=lambda dialog: dialog.accept()):
     """Accepts confirmations. Fails on script errors, alerts and requests to other hosts."""
     errors = []
     with browser.new_context(**device) as context:
         page = context.new_page()
         page.set_default_timeout(TIMEOUT_MS)
         page.on("pageerror", errors.append)
-        page.on("dialog", lambda box: box.accept() if box.type == "confirm" else errors.append(box))
+        page.on(
+            "dialog", lambda box: on_confirm(box) if box.type == "confirm" else errors.append(box)
+        )
         page.on("request", lambda request: "//127.0.0.1:" in request.url or errors.append(request))
         yield page
     assert not errors

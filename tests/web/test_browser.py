@@ -5,16 +5,18 @@ import re
 import threading
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
 
 from aed_daemon.errors import StorageError
-from aed_daemon.protocol.messages import Track
+from aed_daemon.protocol.messages import Track, Update
 from aed_daemon.service.daemon import Daemon
 from aed_daemon.simulation.scene import SCENE_SETTINGS
 from tests.support.browser import DESKTOP, PHONE, PageHarness, launch_browser, open_page
 from tests.support.enrollment_harness import list_wav_files
+from tests.support.message_factories import make_event
 from tests.support.polling import wait_until
 
 PERSIAN_NAME = "زنگ\u200cزدن"
@@ -165,7 +167,7 @@ def test_rows_do_not_move_while_the_user_may_aim_at_one(load_page, harness, inpu
 
 def test_double_click_drops_one_example_and_moves_no_other(start_lesson, harness):
     page = start_lesson(4)
-    drop_buttons = page.get_by_title("Drop")
+    drop_buttons = page.locator(".drop")
     positions = [button.bounding_box() for button in drop_buttons.all()]
     drop_buttons.first.click()
     expect(page.locator("#train")).to_have_text("Train on 3")
@@ -194,13 +196,13 @@ def test_playback_is_not_captured_and_the_lesson_resumes(start_lesson, harness):
 def test_keyboard_focus_survives_captures_and_hidden_controls(start_lesson, harness):
     page = start_lesson(1)
     expect(page.locator("#teach")).to_be_focused()
-    page.get_by_title("Drop").focus()
+    page.locator(".drop").focus()
     harness.feed_whistles(1)
     expect(page.locator(".example")).to_have_count(2)
-    expect(page.get_by_title("Drop").first).to_be_focused()
+    expect(page.locator(".drop").first).to_be_focused()
     page.keyboard.press("Enter")
     expect(page.locator(".example.dropped")).to_have_count(1)
-    expect(page.get_by_title("Drop").first).to_be_focused()
+    expect(page.locator(".drop").first).to_be_focused()
 
 
 @pytest.mark.parametrize("name", [PERSIAN_NAME, EMOJI_NAME], ids=["persian", "emoji"])
@@ -212,7 +214,7 @@ def test_names_with_joiners_are_accepted_and_shown_whole(load_page, harness, nam
     harness.publish_event(label=name, scores={name: 1.0})
     expect(page.locator("#lesson-name")).to_have_js_property("textContent", name)
     expect(page.locator(".event strong")).to_have_js_property("textContent", name)
-    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_set_aside_examples_are_shown_and_deleted_only_by_purge(load_page, harness):
@@ -257,3 +259,170 @@ def test_compass_shows_each_track_until_it_ends(load_page, harness, monkeypatch)
     expect(page.locator("#sources li")).to_have_text(["speech20°", "cup"])
     wait_until(lambda: is_compass_marked(page, 20) and not is_compass_marked(page, -110))
     assert not is_compass_marked(page, 60)
+
+
+def publish_update(harness, **values):
+    event = make_event(**values)
+    harness.publish_message(
+        Update(
+            **{
+                name: getattr(event, name)
+                for name in Update.__dataclass_fields__
+                if name in vars(event)
+            }
+        )
+    )
+
+
+def test_a_row_shows_one_probability_for_each_class(load_page, harness):
+    page = load_page()
+    harness.publish_event(
+        label="unknown",
+        confidence=0.83,
+        open_set_score=0.83,
+        scores={"spoon": 1.0, "cup": 0.0},
+        unknown_reason="the most likely class, spoon, has a probability of only 0.17",
+    )
+    expect(page.locator(".score")).to_have_text(["spoon17%"])
+    harness.publish_event(
+        label="speech",
+        confidence=0.72,
+        open_set_score=0.2,
+        scores={"speech": 0.9, "dishes": 0.05, "cup": 0.05},
+        other_labels={"dishes": 0.6},
+    )
+    expect(page.locator(".score")).to_have_text(["speech72%", "dishes60%", "cup4%", "spoon17%"])
+
+
+def test_the_filter_offers_alarm_labels_and_matches_other_labels(load_page, harness):
+    harness.publish_event(label="speech", other_labels={"co_alarm": 0.6})
+    harness.publish_event(label="cup")
+    page = load_page()
+    expect(page.locator("#label-filter [value=smoke_alarm]")).to_be_attached()
+    page.select_option("#label-filter", "co_alarm")
+    expect(page.locator(".event .label")).to_have_text(["speech", "co_alarm"])
+    harness.publish_event(label="water", other_labels={"co_alarm": 0.7})
+    expect(page.locator(".event strong")).to_have_text(["water", "speech"])
+
+
+def test_a_source_gets_its_labels_with_the_update_and_not_the_next_track(load_page, harness):
+    page = load_page()
+    harness.publish_message(replace(make_track(1, "unknown", 60.0), confidence=0.0))
+    expect(page.locator("#sources li")).to_have_text(["classifying…60°"])
+    publish_update(harness, track_id=1, label="speech", other_labels={"dishes": 0.6})
+    expect(page.locator("#sources .label")).to_have_text(["speech", "dishes"])
+
+
+def test_a_slow_or_failed_request_leaves_no_row_of_the_previous_filter(load_page, harness):
+    harness.publish_event(label="cup")
+    harness.publish_event(label="knock")
+    page, routes = load_page(), []
+    expect(page.locator(".event")).to_have_count(2)
+    page.route("**/api/history", lambda route: routes.append(route))
+    page.select_option("#label-filter", "knock")
+    expect(page.locator("#no-events")).to_have_text("Loading…")
+    assert page.locator(".event").count() == 0
+    wait_until(lambda: page.evaluate("1") and routes)  # routes are delivered during a page call
+    routes[0].abort()
+    expect(page.locator("#history-error")).to_contain_text(re.compile("127.0.0.1.* is unreachable"))
+    expect(page.locator("#show-new")).to_have_text("Not up to date")
+    assert page.locator(".event").count() == 0
+    page.unroute("**/api/history")
+    expect(page.locator(".event strong")).to_have_text(["knock"])
+
+
+def test_the_example_note_follows_a_reload_and_an_undo(load_page, harness):
+    (event,) = harness.feed_whistles(1)
+    page = load_page()
+    harness.send_command("correct", id=event.id, name="kettle")
+    expect(page.locator(".example-note")).to_contain_text("kettle")
+    page.reload()
+    expect(page.locator(".example-note")).to_contain_text("kettle")
+    page.click("#undo")
+    expect(page.locator(".example-note")).to_be_empty()
+
+
+def test_a_purge_is_refused_if_the_examples_change_during_its_confirmation(browser, harness):
+    def correct_and_drop(event):
+        harness.send_command("correct", id=event.id, name="kettle")
+        (group,) = harness.send_command("status")["examples"]
+        harness.send_command("drop", file=group["files"][0]["file"])
+
+    first, second = harness.feed_whistles(2)
+    correct_and_drop(first)
+    questions = []
+
+    def accept_after_change(dialog):
+        questions.append(dialog.message)
+        correct_and_drop(second)
+        dialog.accept()
+
+    with open_page(browser, on_confirm=accept_after_change) as page:
+        page.goto(harness.server.url)
+        page.click("#purge")
+        expect(page.locator("#toast")).to_contain_text("Nothing was done")
+    assert re.search(r"Delete \d+ set-aside files?\? .* ends undo for [1-9]", questions[0])
+    assert harness.send_command("purge")["deleted"] == int(questions[0].split()[1]) + 1
+
+
+@pytest.mark.parametrize(
+    ("values", "reason"), [({}, "most recent events only"), ({"end_reason": "muted"}, "muted")]
+)
+def test_a_tap_on_a_disabled_button_gives_the_reason(load_page, harness, values, reason):
+    harness.publish_event(**values)
+    page = load_page(PHONE)
+    expect(page.locator(".event button[aria-disabled=true]")).to_have_count(2)
+    for button in page.locator(".event button").all():
+        page.evaluate("document.getElementById('toast').textContent = ''")
+        button.tap(force=True)
+        expect(page.locator("#toast")).to_contain_text(re.compile(reason, re.I))
+
+
+def test_a_steady_sound_is_listed_with_the_duration_of_its_track(load_page, harness):
+    track = replace(make_track(1, "water", 60.0), stream_time=7.0)
+    steady = {"onset": 1.0, "offset": 7.0, "end_reason": "background"}
+    harness.publish_event(track_id=9, **steady)  # its track's end is unknown, as in the journal
+    harness.publish_message(track)
+    harness.publish_event(track_id=1, **steady)
+    page = load_page()
+    page.locator(".event").first.hover()  # which freezes the list
+    harness.publish_message(replace(track, stream_time=15.2))
+    expect(page.locator(".duration")).to_have_text(["14 s so far", "over 6 s"])
+    harness.publish_message(replace(track, stream_time=27.3, active=False))
+    expect(page.locator(".duration")).to_have_text(["about 26 s", "over 6 s"])
+    expect(page.locator("#show-new")).to_have_text("Up to date")
+    page.reload()
+    expect(page.locator(".duration")).to_have_text(["about 26 s", "over 6 s"])
+
+
+def test_a_phone_keeps_the_state_in_sight_and_shows_the_filters_whole(load_page, harness):
+    for _ in range(20):
+        harness.publish_event()
+    page = load_page(PHONE)
+    page.locator(".event").nth(19).scroll_into_view_if_needed()
+    expect(page.locator("#state")).to_be_in_viewport(ratio=1)
+    page.select_option("#label-filter", "smoke_alarm")
+    page.fill("#time-filter", "2027-12-28T22:58")
+    for selector in "#label-filter", "#time-filter":
+        assert page.locator(selector).evaluate("""element => {
+            const { width, right } = element.getBoundingClientRect();
+            element.style.cssText = "flex: none; width: max-content";
+            return right <= innerWidth && width >= element.getBoundingClientRect().width;
+        }""")
+
+
+def test_drop_on_a_phone_is_large_far_from_play_and_reversible(load_page, harness):
+    harness.send_command("listen", name="whistle", count=10)
+    harness.feed_whistles(2)
+    page = load_page(PHONE)
+    expect(page.locator(".example")).to_have_count(2)
+    drop_box = page.locator(".drop").first.bounding_box()
+    assert min(drop_box["width"], drop_box["height"]) >= 44
+    for button in page.locator(".example .play").all():
+        assert abs(button.bounding_box()["x"] - drop_box["x"]) > 150
+    page.locator(".drop").first.tap()
+    expect(page.locator(".example.dropped")).to_have_count(1)
+    page.reload()
+    page.get_by_role("button", name="Keep").tap()
+    expect(page.locator(".drop")).to_have_text(["Drop", "Drop"])
+    assert count_examples(harness) == 2

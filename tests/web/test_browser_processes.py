@@ -67,7 +67,7 @@ def test_class_taught_on_the_page_is_published_without_a_restart(page):
         expect(page.locator("body")).to_have_attribute(
             "data-played-seconds", re.compile(r"^0\.[2-4]")
         )
-        page.get_by_title("Drop").first.click()
+        page.locator(".drop").first.click()
         expect(page.locator("#train")).to_have_text("Train on 9")
         assert not list_wav_files(microphone.home / "aed-daemon")
 
@@ -79,7 +79,7 @@ def test_class_taught_on_the_page_is_published_without_a_restart(page):
         page.mouse.move(0, 0)
         expect(page.locator("#events strong").first).to_have_text(NAME)
         assert page.locator("main img").count() == 0
-        assert page.evaluate("document.documentElement.scrollWidth") == 375
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
 
         page.click("#undo")
         expect(page.locator("#model-classes")).not_to_contain_text(NAME)

@@ -1,7 +1,7 @@
 // The directions of active tracks and recent events, seen from above with the front at the top.
 
-import { createElement, createLabel, getElement, getThemeColor, renderList, resetCanvas, setText } from "./dom.js";
-import { formatDirection, getLabelColor, isSuppressed } from "./format.js";
+import { createElement, createLabelList, getElement, getThemeColor, renderList, resetCanvas, setText } from "./dom.js";
+import { formatDirection, getLabelColor, isSuppressed, listLabels } from "./format.js";
 
 const FADE_S = 20;
 const AXIS_LABELS = [["front", 0], ["L", 90], ["back", 180], ["R", -90]];
@@ -12,10 +12,15 @@ export function listActiveSources(tracks, openEvents) {
   return [...tracks, ...openEvents.filter(isUntracked)];
 }
 
+// A track is `unknown` with a confidence of 0 until its first classification.
+const isUnclassified = (source) => source.label === "unknown" && source.confidence === 0;
+
 export function renderSourceList(sources) {
+  const createLabels = (source) =>
+    isUnclassified(source) ? createElement("span", "secondary", "classifying…") : createLabelList("span", source);
   renderList(getElement("sources"), sources, {
-    getKey: (source) => `${source.type} ${source.id ?? source.track_id} ${source.label}`,
-    createItem: (source) => createElement("li", "", createLabel("span", source.label), createElement("small")),
+    getKey: (source) => JSON.stringify([source.type, source.id ?? source.track_id, isUnclassified(source), listLabels(source)]),
+    createItem: (source) => createElement("li", "", createLabels(source), createElement("small")),
     updateItem: (row, source) => setText(row.lastChild, formatDirection(source)),
   });
 }

@@ -5,11 +5,10 @@ import { bindAction, getElement, setText, showToast } from "./dom.js";
 import { formatSentence, quoteName } from "./format.js";
 
 const dialog = getElement("correction");
-let correction;
+let eventId;
 
-// `onSaved` receives the class name as the daemon stored it.
-export function openCorrectionDialog(event, onSaved) {
-  correction = { id: event.id, onSaved };
+export function openCorrectionDialog(event) {
+  eventId = event.id;
   setText(getElement("correction-label"), quoteName(event.label));
   setText(getElement("correction-error"), "");
   getElement("correction-name").value = "";
@@ -18,9 +17,8 @@ export function openCorrectionDialog(event, onSaved) {
 
 bindAction(getElement("correction-cancel"), () => dialog.close());
 bindAction(dialog.querySelector("form"), async () => {
-  const { id, onSaved } = correction;
   try {
-    onSaved((await sendCommand("teach.correct", { id, name: getElement("correction-name").value })).name);
+    await sendCommand("teach.correct", { id: eventId, name: getElement("correction-name").value });
     dialog.close();
     showToast("Saved. Press “Retrain” after your last correction.");
   } catch (error) {

@@ -1,6 +1,6 @@
 // DOM construction. Strings only ever become text nodes.
 
-import { formatSentence, getLabelColor } from "./format.js";
+import { formatSentence, getLabelColor, listLabels } from "./format.js";
 
 const TOAST_DURATION_MS = 7000;
 let toastTimer;
@@ -43,13 +43,21 @@ export function renderList(container, items, { getKey, createItem, updateItem })
   });
 }
 
-// Runs `action` on a click or a submission, one at a time, and shows its error. Controls are
-// disabled with `ariaDisabled`, since `disabled` would take the keyboard focus from them.
+// A falsy `reason` enables the button. Otherwise its tooltip and a click on it show `reason`. The
+// `disabled` attribute would swallow that click, and take the keyboard focus away.
+export function setDisabledReason(button, reason) {
+  const title = reason ? formatSentence(reason) : (button.ariaLabel ?? "");
+  if (button.title !== title) button.title = title;
+  button.ariaDisabled = Boolean(reason);
+}
+
+// Runs `action` on a click or a submission, one at a time, and shows its error.
 export function bindAction(element, action) {
   let isRunning = false;
   element.addEventListener(element.tagName === "FORM" ? "submit" : "click", async (event) => {
     event.preventDefault();
-    if (isRunning || element.ariaDisabled === "true") return;
+    if (element.ariaDisabled === "true") return showToast(element.title);
+    if (isRunning) return;
     isRunning = true;
     try {
       await action();
@@ -96,6 +104,12 @@ export function createLabel(tag, label) {
   const element = createElement(tag, "label", createElement("bdi", "", label));
   element.style.setProperty("--color", getLabelColor(label));
   return element;
+}
+
+// The message's label, followed by those of the further classes that sound within it.
+export function createLabelList(tag, message) {
+  const otherLabels = listLabels(message).slice(1).map((label) => createLabel("span", label));
+  return createElement("div", "labels", createLabel(tag, message.label), ...otherLabels);
 }
 
 export function showToast(text, severity = "") {

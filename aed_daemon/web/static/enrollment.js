@@ -3,6 +3,7 @@
 import { ApiError, sendCommand } from "./api.js";
 import { bindAction, createBar, createElement, createLabel, getElement, setBarFraction, setText, showText } from "./dom.js";
 import { addLabelOptions } from "./event_list.js";
+import { setStoredExamples } from "./event_row.js";
 import { formatCount, formatSentence } from "./format.js";
 import { renderLesson } from "./lesson.js";
 import { renderStoredExamples } from "./stored_examples.js";
@@ -44,7 +45,8 @@ function renderCard(status) {
   getElement("lesson").hidden = !lesson || Boolean(job);
   getElement("job").hidden = !job;
   getElement("outcome").hidden = !outcome;
-  renderLesson(lesson);
+  renderLesson(lesson, status.revision);
+  setStoredExamples(status.examples);
   renderStoredExamples(status);
   if (job) {
     setText(getElement("job-stage"), `${job.stage}… Detection continues.`);
@@ -66,7 +68,7 @@ function renderCard(status) {
 function describeOutcome(outcome) {
   const createParagraph = (text) => createElement("p", "", text);
   if (outcome.kind === "failed") {
-    return ["bad", "Failed. The previous model is still active.", createParagraph(formatSentence(outcome.cause))];
+    return ["bad", "Failed. The active model is unchanged.", createParagraph(formatSentence(outcome.cause))];
   }
   if (outcome.kind === "undone") {
     const changes = [

@@ -1,6 +1,6 @@
 // The events above the spectrogram. Events that overlap in time are in separate lanes.
 
-import { getLabelColor, isSuppressed } from "./format.js";
+import { getLabelColor, isSuppressed, listLabels } from "./format.js";
 
 const MIN_LANE_COUNT = 4;
 const RETENTION_S = 20;
@@ -46,7 +46,7 @@ export class EventLanes {
       context.globalAlpha = isSuppressed(event) ? 0.4 : 1;
       context.fillStyle = getLabelColor(event.label);
       context.fillRect(left, barY, Math.max(right - left, 2), BAR_HEIGHT);
-      context.fillText(truncateText(context, event.label ?? "", maxTextWidth), left, barY - 7);
+      context.fillText(truncateText(context, listLabels(event).join(" + "), maxTextWidth), left, barY - 7);
     }
     context.globalAlpha = 1;
   }

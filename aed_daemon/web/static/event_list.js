@@ -1,9 +1,9 @@
 // The event list. The daemon supplies the order, newest first; the page never sorts by time.
 
 import { sendCommand } from "./api.js";
-import { bindAction, createElement, getElement, renderList, setText, showText } from "./dom.js";
-import { createEventRow } from "./event_row.js";
-import { formatCount, formatSentence } from "./format.js";
+import { bindAction, createElement, getElement, renderList, setDisabledReason, setText, showText } from "./dom.js";
+import { createEventRow, updateEventRow } from "./event_row.js";
+import { formatCount, formatSentence, listLabels } from "./format.js";
 
 const PAGE_SIZE = 30;
 const RETRY_INTERVAL_MS = 5000;
@@ -12,10 +12,12 @@ const TOUCH_SCREEN = matchMedia("(any-pointer: coarse)");
 
 const list = getElement("events");
 const pendingKeys = new Set(); // of matching events that are not listed yet
+const trackOffsets = new Map(); // by key, of the steady sounds that have stopped
 let listedEvents = [];
 let latestUpdates;
 let requestCount = 0;
 let isLoading = false;
+let hasFailed = false;
 let nextReloadMs = 0; // for the first load, and after a failure
 
 const getEventKey = (event) => `${event.run} ${event.seq}`;
@@ -42,13 +44,25 @@ export function updateEventList(updates) {
   const { label, until } = getFilter();
   const listedKeys = new Set(listedEvents.map(getEventKey));
   for (const event of updates.events) {
-    const isMatch = (!label || event.label === label) && (!until || event.time < until);
-    if (isMatch && !listedKeys.has(getEventKey(event))) pendingKeys.add(getEventKey(event));
+    const key = getEventKey(event);
+    const isMatch = (!label || listLabels(event).includes(label)) && (!until || event.time < until);
+    if (event.track_offset !== undefined) trackOffsets.set(key, event.track_offset);
+    else if (isMatch && !listedKeys.has(key)) pendingKeys.add(key);
   }
   getElement("time-filter").parentElement.hidden = Boolean(updates.replay);
-  const isOutdated = pendingKeys.size > 0 || performance.now() > nextReloadMs;
+  const isOutdated = (pendingKeys.size > 0 && !hasFailed) || performance.now() > nextReloadMs;
   if (isOutdated && !isLoading && !isListFrozen()) loadEvents({ isAutomatic: true });
   renderEvents();
+}
+
+// The rows of the previous filter go at once, so that no slow or failed request leaves them.
+function applyFilter() {
+  listedEvents = [];
+  pendingKeys.clear();
+  showText(getElement("no-events"), "Loading…");
+  getElement("show-earlier").hidden = getElement("history-error").hidden = true;
+  renderEvents();
+  loadEvents();
 }
 
 export function addLabelOptions(labels) {
@@ -71,14 +85,16 @@ async function loadEvents({ before, isAutomatic } = {}) {
   if (isAutomatic && isListFrozen()) return;
   nextReloadMs = reply.error ? performance.now() + RETRY_INTERVAL_MS : Infinity;
   showText(getElement("history-error"), reply.error && `Events may be missing. ${formatSentence(reply.error)}`);
+  getElement("no-events").hidden = true;
+  hasFailed = !reply.events;
+  if (hasFailed) return;
   for (const key of coveredKeys) pendingKeys.delete(key);
-  if (!reply.events) return;
   listedEvents = before ? [...listedEvents, ...reply.events] : reply.events;
   for (const event of listedEvents) pendingKeys.delete(getEventKey(event));
   const emptyText = Object.values(getFilter()).some(Boolean) ? "No matching events." : "No events yet.";
   showText(getElement("no-events"), !listedEvents.length && !reply.error && emptyText);
   getElement("show-earlier").hidden = !reply.has_more;
-  addLabelOptions([...reply.classes, "unknown", ...reply.events.map((event) => event.label)]);
+  addLabelOptions([...reply.labels, ...reply.events.flatMap(listLabels)]);
   renderEvents();
 }
 
@@ -89,21 +105,19 @@ function renderEvents() {
     const hasSameHeading = index > 0 && heading === getHeading(listedEvents[index - 1]);
     return hasSameHeading ? [{ key, event }] : [{ key: `heading ${key}`, heading }, { key, event }];
   });
-  const cachedIds = latestUpdates.enrollment?.cached_event_ids ?? [];
   renderList(list, items, {
     getKey: ({ key }) => key,
     createItem: ({ event, heading }) => (event ? createEventRow(event) : createElement("li", "heading", heading)),
-    updateItem(row, { event }) {
-      // A live daemon keeps the audio of its most recent events only.
-      const hasAudio = event?.file || (event?.run === latestUpdates.run && cachedIds.includes(event.id));
-      for (const button of row.querySelectorAll("button")) button.ariaDisabled = !hasAudio;
+    updateItem(row, { key, event }) {
+      if (event) updateEventRow(row, { track_offset: trackOffsets.get(key), ...event }, latestUpdates);
     },
   });
   const newCount = isListFrozen() ? pendingKeys.size : 0;
-  setText(getElement("show-new"), newCount ? `Show ${formatCount(newCount, "new event")}` : "Up to date");
-  getElement("show-new").ariaDisabled = !newCount;
+  const idleText = hasFailed ? "Not up to date" : "Up to date";
+  setText(getElement("show-new"), newCount ? `Show ${formatCount(newCount, "new event")}` : idleText);
+  setDisabledReason(getElement("show-new"), !newCount && "no new event is waiting to be listed");
 }
 
-getElement("label-filter").onchange = getElement("time-filter").onchange = () => loadEvents();
+getElement("label-filter").onchange = getElement("time-filter").onchange = applyFilter;
 bindAction(getElement("show-new"), () => loadEvents());
 bindAction(getElement("show-earlier"), () => loadEvents({ before: listedEvents.at(-1) }));

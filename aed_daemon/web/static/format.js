@@ -26,4 +26,7 @@ export function formatPosition(seconds) {
   return `${Math.floor(tenths / 600)}:${((tenths % 600) / 10).toFixed(1).padStart(4, "0")}`;
 }
 
+// Journals of earlier releases have no `other_labels`.
+export const listLabels = (message) => [message.label, ...Object.keys(message.other_labels ?? {})];
+
 export const isSuppressed = (event) => ["ignored", "muted"].includes(event.end_reason);

@@ -1,28 +1,32 @@
 // The open lesson: its captured examples, and empty slots for the remaining ones.
 
 import { sendCommand } from "./api.js";
-import { bindAction, createButton, createElement, getElement, getThemeColor, renderList, resetCanvas, setText } from "./dom.js";
+import { bindAction, createButton, createElement, getElement, getThemeColor, renderList, resetCanvas, setDisabledReason, setText } from "./dom.js";
 import { formatCount, formatInteger } from "./format.js";
 import { createPlayButton } from "./playback.js";
 
 const ADDITIONAL_EXAMPLE_COUNT = 5;
 
-// A dropped example keeps its slot, so that no other example moves under the pointer.
+// In order of capture. A dropped example keeps its slot, so that no other moves under the pointer.
 const examplesById = new Map();
 let lesson;
+let renderedRevision;
 
-export function renderLesson(newLesson) {
-  if (newLesson?.name !== lesson?.name) examplesById.clear();
-  lesson = newLesson;
-  if (!lesson) return;
+const isDropped = (id) => lesson.dropped.some((example) => example.id === id);
+
+export function renderLesson(newLesson, revision) {
+  [lesson, renderedRevision] = [newLesson, revision];
+  if (!lesson) return examplesById.clear();
   const { name, takes: examples, wanted: targetCount, fewest: minCount, listening: isCapturing } = lesson;
-  for (const example of examples) examplesById.set(example.id, example);
+  const currentExamples = [...examples, ...lesson.dropped].sort((a, b) => a.id - b.id);
+  for (const id of examplesById.keys()) if (!currentExamples.some((example) => example.id === id)) examplesById.delete(id);
+  for (const example of currentExamples) examplesById.set(example.id, example);
   const canTrain = examples.length >= minCount;
   setText(getElement("lesson-name"), name);
   setText(getElement("lesson-help"), getHelpText(examples.length, targetCount, minCount, isCapturing));
   setText(getElement("train"), canTrain ? `Train on ${examples.length}` : "Train");
   setText(getElement("toggle-capture"), isCapturing ? "Pause" : "Capture more");
-  getElement("train").ariaDisabled = !canTrain;
+  setDisabledReason(getElement("train"), !canTrain && `training needs at least ${formatCount(minCount, "example")}`);
   getElement("lesson").classList.toggle("capturing", isCapturing);
 
   const emptySlots = Array.from({ length: targetCount - examples.length }, (_, index) => ({
@@ -32,9 +36,9 @@ export function renderLesson(newLesson) {
     getKey: ({ id, slotNumber }) => id ?? `slot ${slotNumber}`,
     createItem: (item) => (item.slotNumber ? createElement("li", "empty", `${item.slotNumber}`) : createExampleTile(item)),
     updateItem(tile, { id }) {
-      const isDropped = id !== undefined && !examples.some((example) => example.id === id);
-      tile.classList.toggle("dropped", isDropped);
-      for (const button of tile.querySelectorAll("button")) button.ariaDisabled = isDropped;
+      if (id === undefined) return;
+      tile.classList.toggle("dropped", isDropped(id));
+      setText(tile.lastChild, isDropped(id) ? "Keep" : "Drop");
     },
   });
   const canvases = getElement("captured-examples").querySelectorAll("canvas");
@@ -51,7 +55,7 @@ function createExampleTile({ id, length_s, snr_db, heard_as }) {
   const caption = `${length_s.toFixed(1)} s · ${formatInteger(snr_db)} dB`;
   const preview = createElement("div", "preview", createElement("canvas"), caption);
   preview.title = `Classified as ${heard_as}, SNR ${formatInteger(snr_db)} dB`;
-  const dropButton = createButton("icon plain", "×", () => sendCommand("teach.drop", { id }), "Drop");
+  const dropButton = createButton("drop", "Drop", () => sendCommand(isDropped(id) ? "teach.keep" : "teach.drop", { id }));
   return createElement("li", "example", createPlayButton("teach.audio", { id }), preview, dropButton);
 }
 
@@ -75,5 +79,5 @@ bindAction(getElement("toggle-capture"), () => {
 bindAction(getElement("discard"), () => {
   const count = lesson.takes.length;
   const isConfirmed = !count || confirm(`Discard the ${formatCount(count, "example")} of this lesson?`);
-  return isConfirmed && sendCommand("teach.cancel");
+  return isConfirmed && sendCommand("teach.cancel", { revision: renderedRevision });
 });

@@ -5,6 +5,7 @@ import { drawCompass, listActiveSources, renderSourceList } from "./compass.js";
 import { getElement, showText } from "./dom.js";
 import { updateEnrollment } from "./enrollment.js";
 import { updateEventList } from "./event_list.js";
+import { findSteadyTrack } from "./event_row.js";
 import { renderState, renderStatus } from "./status.js";
 import { Timeline } from "./timeline.js";
 
@@ -24,7 +25,9 @@ function applyUpdates(updates) {
   if (updates.run !== cursor.run) timeline = new Timeline();
   cursor = { run: updates.run, column: updates.columns.stop, event_count: updates.event_count };
   timeline.addColumns(updates.columns);
-  const currentEvents = updates.events.filter((event) => event.run === updates.run);
+  const currentEvents = updates.events
+    .filter((event) => event.run === updates.run)
+    .map((event) => ({ ...event, offset: findSteadyTrack(event, updates) ? null : (event.track_offset ?? event.offset) }));
   timeline.lanes.addEvents([...currentEvents, ...updates.open_events], timeline.streamTimeS);
   activeSources = listActiveSources(updates.tracks, updates.open_events);
   renderSourceList(activeSources);
@@ -42,7 +45,7 @@ function renderOffline(...state) {
 }
 
 function renderRequestError(error) {
-  if (error.name === "TimeoutError") renderUnresponsive();
+  if (error.isTimeout) renderUnresponsive();
   else if (!(error instanceof ApiError)) renderOffline("Not connected", "bad", "the daemon is unreachable", "retrying");
   else if (error.status === 401) renderOffline("Locked", "warn", error.message);
   else if (error.status === 503) renderOffline("Starting", "");
