@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from aed_daemon.classification.model import load_model
+from aed_daemon.classification.model import Model, load_model
 from aed_daemon.enrollment import retraining_manager
 from aed_daemon.protocol.messages import Health
 from tests.support.enrollment_harness import CLOSED_SET_SETTINGS, run_enrollment_harness
@@ -16,7 +16,13 @@ RELEASE_DIRECTORY = Path(__file__).parents[1] / "released/0.2.0"
 
 @pytest.fixture
 def state_directory(tmp_path):
-    return shutil.copytree(RELEASE_DIRECTORY / "state", tmp_path / "state")
+    """Its last taught model is replaced by one that loads with no download."""
+    directory = shutil.copytree(RELEASE_DIRECTORY / "state", tmp_path / "state")
+    bundled = load_model(None)
+    names = ("whistle", *list(bundled.example_counts)[1:])
+    counts = dict(zip(names, bundled.example_counts.values(), strict=True))
+    Model(bundled.classifier_name, counts, bundled.parameters).save(directory / "taught/5.aed")
+    return directory
 
 
 @pytest.fixture
