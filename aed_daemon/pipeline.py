@@ -1,39 +1,47 @@
-"""Stage wiring: audio blocks in, decisions and health out, with no I/O, clock or threads.
+"""The stages in order, from an audio block to a message, with no I/O, clock or threads.
 
-`Pipeline` is the cheap, stateful half. `analyze_segment` is the pure half, which classifies and
-localizes a segment; the daemon runs it in a worker.
+    block -> frontend   -> Frames            channel order, echo cancellation, STFT
+          -> noise      -> Interference      stationary noise, steady sources, motors
+          -> detection  -> Activity          onsets, and the energy that sustains a sound
+          -> spatial    -> Observation       direction votes and the tracker
+          -> alarms     -> AlarmObservation  temporal patterns
+          -> events     -> Decision          ids, open events, tracks; NoiseUpdate for `noise`
+          -> analysis   -> Message           separation, label, direction, level
+
+`Pipeline` runs the first six, which are cheap and keep all the state. `analyze_segment` is a pure
+function, which the daemon runs in a worker. `InlinePipeline` calls both.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
-from itertools import count
-
-import numpy as np
 
 from aed_daemon.alarms.stage import AlarmStage
-from aed_daemon.analysis import analyze_segment
+from aed_daemon.analysis.stage import analyze_segment
 from aed_daemon.array_types import FloatArray
-from aed_daemon.baselines.sliding_window_segmenter import SlidingWindowSegmenter, require_bosf
+from aed_daemon.baselines.sliding_window_detector import SlidingWindowDetector, require_bosf
 from aed_daemon.classification.model import Model
-from aed_daemon.config.schema import ArraySettings, Settings
-from aed_daemon.detection.channel_monitor import MAX_SAMPLE_VALUE
-from aed_daemon.detection.decision import DetectorDecision, DetectorOutput
-from aed_daemon.detection.detector import Detector, SegmenterFactory
-from aed_daemon.detection.echo_cancelling_buffer import EchoCancellingBuffer
-from aed_daemon.detection.ego_noise import EgoNoiseMemory
-from aed_daemon.detection.energy_segmenter import EnergySegmenter
-from aed_daemon.detection.stft_buffer import StftBuffer
-from aed_daemon.message_filter import MessageFilter
-from aed_daemon.protocol.messages import EndReason, Health, HealthState, Message
+from aed_daemon.config.schema import Settings
+from aed_daemon.detection.activity import NO_ACTIVITY, STEADY_TEST_FRAMES
+from aed_daemon.detection.stage import DetectionStage
+from aed_daemon.dsp.stft import seconds_to_frames
+from aed_daemon.events.decision import Decision, EventOutput
+from aed_daemon.events.mutes import Mute
+from aed_daemon.events.stage import EventStage
+from aed_daemon.frontend.frames import TICK_FRAMES, Frames, find_next_grid_frame
+from aed_daemon.frontend.pose_buffer import Pose
+from aed_daemon.frontend.stage import FrontendStage
+from aed_daemon.frontend.stft_buffer import UPDATE_INTERVAL_FRAMES
+from aed_daemon.health import LossCounter, get_health_state, make_health
+from aed_daemon.noise.interference import Interference
+from aed_daemon.noise.parameters import NOISE
+from aed_daemon.noise.stage import NoiseStage
+from aed_daemon.noise.warm_up import WarmUp
+from aed_daemon.protocol.messages import EndReason, Health, HealthState, Message, Track
 from aed_daemon.robot_inputs import Hint, RobotInput, interleave_inputs
-from aed_daemon.spatial.channel_order import ChannelOrderMonitor
-from aed_daemon.spatial.loopback_rotation import LoopbackRotationCorrector
-from aed_daemon.spatial.pose_buffer import Pose
+from aed_daemon.spatial.stage import SpatialStage
 
-type PipelineOutput = DetectorOutput | Health
-type DecisionObserver = Callable[[Message, DetectorDecision | None], None]
+type PipelineOutput = EventOutput | Health
+type DecisionObserver = Callable[[Message, Decision | None], None]
 
 
 class Pipeline:
@@ -47,115 +55,179 @@ class Pipeline:
         model: Model | None = None,
         first_sample: int = 0,
     ) -> None:
-        self.microphones = settings.array.select_microphones(input_channel_count)
+        _check_detector(settings, model)
         self.settings, self._model = settings, model
-        uses_all_channels = self.microphones == tuple(range(input_channel_count))
-        self._channel_selection = slice(None) if uses_all_channels else list(self.microphones)
-        self._loopback_corrector = LoopbackRotationCorrector(
-            settings.array, sample_rate, input_channel_count
+        self.frontend = FrontendStage(
+            settings.array, sample_rate, input_channel_count, first_sample
         )
-        self._channel_order = ChannelOrderMonitor(settings.array, self.microphones)
-        self._references = list(settings.array.select_references(input_channel_count))
-        self.stft_buffer = (
-            EchoCancellingBuffer(
-                sample_rate, len(self.microphones), first_sample, len(self._references)
-            )
-            if self._references
-            else StftBuffer(sample_rate, len(self.microphones), first_sample)
-        )
-        # These three outlive a segmenter, which is replaced when the settings change.
-        self._track_ids = count(1)
-        self.ego_noise = EgoNoiseMemory()
-        self._rejection_counts: Counter[str] = Counter()
-        self._is_tracking = True  # False while the channel order does not fit the geometry
-        self.detector = Detector(self.stft_buffer, self._select_segmenter(settings, model))
-        self._alarms = AlarmStage(self.stft_buffer, self._track_ids)
+        self.noise = NoiseStage(self.frontend.buffer.stft.bin_count)
+        # None until there is a noise model.
+        self.detection: DetectionStage | SlidingWindowDetector | None = None
+        self._spatial = SpatialStage(settings.array, self.frontend.microphones)
+        self._alarms = AlarmStage()
+        self.events = EventStage(self.frontend.get_frames(0))
+        self._warm_up, self._losses = WarmUp(), LossCounter()
+        self._next_frame, self._next_update_frame = 0, UPDATE_INTERVAL_FRAMES
         self._next_health_sample = first_sample + sample_rate
         self._reported_state: tuple[HealthState, str | None] = ("starting", None)
-        self._lost_sample_count = self._gap_count = 0
-        self._is_in_gap = False
         self._pending_outputs: list[PipelineOutput] = []  # from commands between blocks
 
     @property
     def stream_time(self) -> float:
-        return self.stft_buffer.sample_count / self.stft_buffer.stft.sample_rate
-
-    @property
-    def unverified_channels(self) -> list[int]:
-        """The input channels with no fault that have carried only white noise so far."""
-        monitor = self.detector.channel_monitor
-        channels = zip(self.microphones, monitor.states, monitor.is_verified, strict=True)
-        return [
-            channel for channel, state, is_verified in channels if state == "ok" and not is_verified
-        ]
+        return self.frontend.stream_time
 
     def process_block(self, block: FloatArray) -> list[PipelineOutput]:
         """Process (samples, input channels) of any length."""
-        stft_buffer, detector = self.stft_buffer, self.detector
-        inputs = self._loopback_corrector.correct_block(block).T
-        audio = inputs[self._channel_selection]
-        has_invalid_samples = not np.vdot(block, block) < MAX_SAMPLE_VALUE**2
-        outputs, self._pending_outputs, self._is_in_gap = self._pending_outputs, [], False
-        while audio.shape[1]:
-            until_update = stft_buffer.count_samples_until(detector.next_update_frame)
-            until_health = self._next_health_sample - stft_buffer.sample_count
-            sample_count = min(until_update, until_health, audio.shape[1])
-            chunk, audio = audio[:, :sample_count], audio[:, sample_count:]
-            if has_invalid_samples:
-                chunk = detector.channel_monitor.zero_invalid_samples(chunk)
-            if isinstance(stft_buffer, EchoCancellingBuffer):
-                stft_buffer.append_playback(chunk, inputs[self._references, :sample_count])
-                inputs = inputs[:, sample_count:]
-            else:
-                stft_buffer.append_audio(chunk)
-            outputs += self._filter_outputs(detector.process_frames())
-            if sample_count == until_update:
-                self._update_comfort_noise()
-                outputs += self._follow_channel_order()
+        buffer = self.frontend.buffer
+        outputs, self._pending_outputs, self._losses.is_in_gap = self._pending_outputs, [], False
+        while len(block):
+            until_update = buffer.count_samples_until(self._next_update_frame)
+            until_health = self._next_health_sample - buffer.sample_count
+            sample_count = min(until_update, until_health, len(block))
+            self.frontend.append_block(block[:sample_count])
+            block = block[sample_count:]
+            outputs += self._run_stages()
+            if is_update := buffer.frame_count == self._next_update_frame:
+                outputs += self._run_update()
             if sample_count == until_health:
-                self._next_health_sample += stft_buffer.stft.sample_rate
-                outputs += self._check_alarms()
+                self._next_health_sample += buffer.stft.sample_rate
                 outputs.append(self.get_health())
-            elif sample_count == until_update and self._get_health_state() != self._reported_state:
+            elif is_update and self._get_health_state() != self._reported_state:
                 outputs.append(self.get_health())
         return outputs
 
+    def _run_stages(self) -> list[EventOutput]:
+        """Pass the new frames through the stages, in runs that end at each tick."""
+        outputs, events = [], self.events
+        while self._next_frame < self.frontend.buffer.frame_count:
+            frames = self.frontend.get_frames(self._next_frame)
+            interference = self.noise.process_frames(frames, events.pop_noise_update())
+            frames = frames._replace(stop=self._find_next_tick(frames, interference))
+            activity, observations = NO_ACTIVITY, []
+            if interference and self.detection:
+                if not events.mutes.blocks_detection(frames.start):
+                    activity = self.detection.process_frames(frames, interference)
+                observations = self._spatial.process_frames(frames, interference, activity)
+            elif frames.start not in events.mutes.newest.frames and self._warm_up.add_frames(
+                frames
+            ):
+                self._next_update_frame = self._warm_up.frames.start + UPDATE_INTERVAL_FRAMES
+            outputs += events.process_frames(frames, interference, activity, observations)
+            self._next_frame = frames.stop
+        return outputs
+
+    def _find_next_tick(self, frames: Frames, interference: Interference | None) -> int:
+        """The next frame at which the interference or the mute may change."""
+        stops, mute = [frames.stop], self.events.mutes.newest
+        if frames.start in mute.frames:
+            stops.append(mute.frames.stop)
+        if frames.is_moving or (interference and interference.steady_sources):
+            stops.append(find_next_grid_frame(frames.start, TICK_FRAMES))
+        elif self.events.registry.open_events:
+            stops.append(find_next_grid_frame(frames.start, STEADY_TEST_FRAMES))
+        return min(stops)
+
+    def _run_update(self) -> list[EventOutput]:
+        """Once in each update interval: the channels' states, the noise model and the alarms."""
+        now, outputs = self._next_frame, list[EventOutput]()
+        self._next_update_frame = now + UPDATE_INTERVAL_FRAMES
+        first = max(now - UPDATE_INTERVAL_FRAMES, self._warm_up.frames.start)
+        self.frontend.check_channels(first, skip_debounce=not self.detection)
+        frames = self.frontend.get_frames(now)
+        if not self.detection and self._warm_up.frames:
+            outputs += self._start_detection(self._warm_up.frames, is_gated_sound=False)
+        else:
+            outputs += self._detect_gated_sound()
+            self.noise.process_frames(frames, self.events.pop_noise_update(), is_update_due=True)
+        # Comfort noise that held an open event's sound would prolong that event.
+        if (interference := self.noise.interference) and not interference.has_steady_event(now):
+            self.frontend.set_comfort_noise(interference.stationary)
+        return outputs + self._check_alarms(frames)
+
+    def _check_alarms(self, frames: Frames) -> list[EventOutput]:
+        geometry = self._spatial.find_geometry(frames.usable_channels.tolist())
+        alarm = self._alarms.check_alarm(frames.buffer, frames.usable_channels, geometry)
+        thresholds = self.settings.classifier.thresholds
+        is_accepted = alarm and alarm.confidence >= thresholds.get(alarm.label, 0)
+        return self.events.apply_alarm(alarm if is_accepted else None)
+
+    def _start_detection(self, span: range, is_gated_sound: bool) -> list[EventOutput]:
+        """Estimate the first noise model from `span`, and then search `span` for events."""
+        frames = self.frontend.get_frames(span.start)._replace(stop=span.stop)
+        self._next_frame = max(span.start, frames.buffer.first_clean_frame)
+        self.noise.start_model(frames, self._next_frame, is_gated_sound)
+        self._create_detection()
+        now_s = frames.buffer.get_frame_time(span.stop)
+        return [
+            replace(output, stream_time=round(now_s, 6))
+            if isinstance(output, Track)
+            else replace(output, decided_s=now_s)
+            for output in self._run_stages()
+        ]
+
+    def _detect_gated_sound(self) -> list[EventOutput]:
+        """A stationary signal between two digital silences was a sound, and not the noise."""
+        if self.events.registry.event_count or not self.detection:
+            return []
+        span = self._warm_up.pop_gated_sound(self.frontend.buffer)
+        return self._start_detection(span, is_gated_sound=True) if span else []
+
+    def _create_detection(self) -> None:
+        if self.settings.detector.segmenter == "sliding":
+            self.detection = SlidingWindowDetector(self._model, self._next_frame)
+        elif interference := self.noise.interference:
+            self.detection = DetectionStage(self.settings.detector, interference, self._next_frame)
+
     def process_gap(self, lost_sample_count: int) -> list[PipelineOutput]:
-        """The source lost audio. Calls with no block between them count as one gap."""
+        """The source lost audio."""
         outputs = self.end_stream("gap")
-        self.stft_buffer.insert_gap(lost_sample_count)
-        self._loopback_corrector.restart()
-        self._channel_order.restart()
-        self._gap_count += not self._is_in_gap
-        self._lost_sample_count += lost_sample_count
-        self._is_in_gap = True
-        self._next_health_sample = max(self._next_health_sample, self.stft_buffer.sample_count + 1)
+        self.frontend.insert_gap(lost_sample_count)
+        self._spatial.channel_order.restart()
+        self._losses.add_gap(lost_sample_count)
+        sample_count = self.frontend.buffer.sample_count
+        self._next_health_sample = max(self._next_health_sample, sample_count + 1)
         return outputs
 
     def end_stream(self, reason: EndReason = "shutdown") -> list[PipelineOutput]:
         outputs, self._pending_outputs = self._pending_outputs, []
-        outputs += self._filter_outputs(self.detector.close_events(reason))
-        if reason == "gap":
-            return [*outputs, *self._alarms.close_event(reason)]
-        return [*outputs, *self._check_alarms(), *self._alarms.end_alarm(reason)]
+        outputs += self._interrupt_stream(NOISE.min_warm_up_s)
+        if reason != "gap":
+            outputs += self._check_alarms(self.frontend.get_frames(self._next_frame))
+        return outputs + self.events.close_events(reason)
+
+    def _interrupt_stream(self, min_warm_up_s: float) -> list[EventOutput]:
+        """Finish the warm-up, and let no sound span the coming discontinuity."""
+        is_long_enough = len(self._warm_up.frames) >= seconds_to_frames(min_warm_up_s)
+        outputs = self._run_update() if is_long_enough and not self.detection else []
+        outputs += self._detect_gated_sound()
+        self._warm_up = WarmUp()
+        self._restart_stages()
+        return outputs
+
+    def _restart_stages(self) -> None:
+        if self.detection and (interference := self.noise.interference):
+            self.detection.restart_at(self._next_frame)
+            kept_keys = [source.direction_key for source in interference.steady_sources]
+            self._spatial.forget_sources(kept_keys)
 
     def set_muted(self, seconds: float, labels: tuple[str, ...] = ()) -> None:
         """Estimate no noise for `seconds`, and detect only if there are `labels`. 0 cancels."""
-        frame_count = self.stft_buffer.stft.count_frames(seconds)
-        self._pending_outputs += self._filter_outputs(
-            self.detector.set_muted(frame_count, keep_detecting=bool(labels))
-        )
-        self._pending_outputs += self._alarms.set_muted(frame_count, labels)
+        buffer, now = self.frontend.buffer, self._next_frame
+        frames = range(now, now + buffer.stft.count_frames(seconds))
+        mute = Mute(frames, buffer.get_frame_time(now), seconds, labels)
+        if self.events.mutes.is_interrupted_by(mute):
+            self._pending_outputs += self._interrupt_stream(NOISE.min_warm_up_before_mute_s)
+        self._pending_outputs += self.events.set_mute(mute)
 
     def set_moving(self, seconds: float) -> None:
         """Expect ego noise for `seconds`. 0 cancels."""
-        self.detector.set_moving(self.stft_buffer.stft.count_frames(seconds))
+        self.frontend.set_moving(self.frontend.buffer.stft.count_frames(seconds))
 
     def apply_input(self, robot_input: RobotInput) -> None:
         match robot_input:
             case Pose():
-                self.stft_buffer.poses.discard_history(self.stream_time)
-                self.stft_buffer.poses.add_pose(robot_input)
+                self.frontend.buffer.poses.discard_history(self.stream_time)
+                self.frontend.buffer.poses.add_pose(robot_input)
             case Hint(kind="mute"):
                 self.set_muted(robot_input.duration_s, robot_input.labels)
             case Hint():
@@ -163,109 +235,39 @@ class Pipeline:
 
     def apply_settings(self, settings: Settings, model: Model | None) -> None:
         """Continue with other settings and another model, on the same microphones."""
-        create_segmenter, old = self._select_segmenter(settings, model), self.settings
-        has_new_classifier = settings.detector.segmenter == "sliding" and model is not self._model
-        if has_new_classifier or (settings.detector, settings.array) != (old.detector, old.array):
-            self._pending_outputs += self._replace_segmenter(create_segmenter)
-        if settings.array != self.settings.array:
-            self._channel_order = ChannelOrderMonitor(settings.array, self.microphones)
+        _check_detector(settings, model)
+        old, has_new_model = self.settings, model is not self._model
         self.settings, self._model = settings, model
+        if settings.array != old.array:
+            self._spatial.set_array(settings.array)
+        has_new_detector = (settings.detector, settings.array) != (old.detector, old.array)
+        has_new_detector |= has_new_model and settings.detector.segmenter == "sliding"
+        if has_new_detector and self.detection:
+            self._pending_outputs += self.events.close_events("continued")
+            self._create_detection()
+            self._restart_stages()
+
+    def filter_message(self, message: Message) -> list[Message]:
+        """What to publish for each message, in order: `[ignore]` and mutes apply here."""
+        return self.events.publication.filter_message(message, self.settings.ignore)
 
     def get_health(self) -> Health:
-        monitor = self.detector.channel_monitor
-        self._reported_state = state, reason = self._get_health_state()
-        return Health(
-            stream_time=round(self.stream_time, 6),
-            state=state,
-            reason=reason,
-            channels=list(self.microphones),
-            levels_db=list(monitor.levels_db),
-            channel_states=["dead" if monitor.is_silent else state for state in monitor.states],
-            lost_frames=self._lost_sample_count,
-            gaps=self._gap_count,
-            rejection_counts=dict(self._rejection_counts),
-        )
-
-    def _update_comfort_noise(self) -> None:
-        """Comfort noise that held an open event's sound would prolong that event."""
-        detector = self.detector
-        if (
-            isinstance(self.stft_buffer, EchoCancellingBuffer)
-            and detector.has_noise_model
-            and not detector.segmenter.has_open_steady_event
-        ):
-            self.stft_buffer.set_noise_model(detector.noise_estimator.model)
-
-    def _follow_channel_order(self) -> list[PipelineOutput]:
-        """Track sources only while the channel order fits the geometry."""
-        can_track = self._channel_order.fault is None
-        if can_track == self._is_tracking:
-            return []
-        self._is_tracking = can_track
-        return self._replace_segmenter(self._select_segmenter(self.settings, self._model))
-
-    def _replace_segmenter(self, create_segmenter: SegmenterFactory) -> list[PipelineOutput]:
-        return self._filter_outputs(self.detector.replace_segmenter(create_segmenter))
-
-    def _filter_outputs(self, outputs: list[DetectorOutput]) -> list[PipelineOutput]:
-        return [self._withhold_direction(output) for output in self._alarms.filter_outputs(outputs)]
-
-    def _check_alarms(self) -> list[DetectorOutput]:
-        return self._alarms.check_alarms(
-            self.detector.channel_monitor.usable_channels,
-            ArraySettings() if self._channel_order.fault else self.settings.array,
-            self.settings.classifier.thresholds,
-        )
-
-    def _withhold_direction(self, output: DetectorOutput) -> DetectorOutput:
-        monitor = self._channel_order
-        if isinstance(output, DetectorDecision):
-            if output.mixture and output.mixture.has_single_wavefront:
-                monitor.check_segment(output.mixture.segment)
-            is_localizable = not (output.mixture and monitor.fault)
-            return output if is_localizable else replace(output, is_localizable=False)
-        if monitor.fault:
-            output = replace(output, world_azimuth_deg=None, world_elevation_deg=None)
-            return replace(output, azimuth_deg=None, elevation_deg=None, cone_deg=None)
-        return output
+        self._reported_state = state = self._get_health_state()
+        return make_health(self.frontend, state, self._losses, self.events.rejection_counts)
 
     def _get_health_state(self) -> tuple[HealthState, str | None]:
-        monitor = self.detector.channel_monitor
-        if monitor.is_silent:
-            return "no_audio", "every channel is digital silence; is the input muted?"
-        states = zip(self.microphones, monitor.states, strict=True)
-        if faults := [f"channel {channel}: {state}" for channel, state in states if state != "ok"]:
-            return "degraded", ", ".join(faults)
-        if self._channel_order.fault:
-            return "degraded", self._channel_order.fault
-        if problem := self.stft_buffer.poses.get_problem(self.stream_time):
-            return "degraded", problem
-        if not self.detector.has_noise_model:
-            return "starting", None
-        if len(self.microphones) > 1 and (channels := self.unverified_channels):
-            return (
-                "ok",
-                f"cannot tell yet whether channels {channels} are connected: no sound so far",
-            )
-        return "ok", None
+        fault = self._spatial.channel_order.fault
+        return get_health_state(self.frontend, fault, has_noise_model=self.detection is not None)
 
-    def _select_segmenter(self, settings: Settings, model: Model | None) -> SegmenterFactory:
-        if settings.detector.segmenter == "sliding":
-            require_bosf(model)  # fail now, and not after the warm-up
-            return partial(SlidingWindowSegmenter, self.stft_buffer, model=model)
-        return partial(
-            EnergySegmenter,
-            self.stft_buffer,
-            settings=settings.detector,
-            array=settings.array if self._is_tracking else ArraySettings(),
-            ego_noise_memory=self.ego_noise,
-            rejection_counts=self._rejection_counts,
-            track_ids=self._track_ids,
-        )
+
+def _check_detector(settings: Settings, model: Model | None) -> None:
+    """Fail now, and not after the warm-up."""
+    if settings.detector.segmenter == "sliding":
+        require_bosf(model)
 
 
 class InlinePipeline:
-    """Both halves in the caller's thread: audio blocks in, messages out."""
+    """All stages in the caller's thread: audio blocks in, messages out."""
 
     def __init__(
         self,
@@ -277,11 +279,9 @@ class InlinePipeline:
     ) -> None:
         self._pipeline = Pipeline(settings, sample_rate, input_channel_count, model)
         self._settings, self._model, self._observe_decision = settings, model, observe_decision
-        self._message_filter = MessageFilter()
 
     def apply_input(self, robot_input: RobotInput) -> None:
         self._pipeline.apply_input(robot_input)
-        self._message_filter.apply_input(robot_input)
 
     def process_block(self, block: FloatArray) -> Iterator[Message]:
         return self._analyze_outputs(self._pipeline.process_block(block))
@@ -290,14 +290,14 @@ class InlinePipeline:
         return self._analyze_outputs(self._pipeline.end_stream("ended"))
 
     def _analyze_outputs(self, outputs: list[PipelineOutput]) -> Iterator[Message]:
-        message: Message
         while outputs:  # Each decision's audio is released as soon as it has been analyzed.
             if isinstance(output := outputs.pop(0), Message):
-                message = output
-            else:
-                message = analyze_segment(output, self._model, self._settings)
+                yield from self._pipeline.filter_message(output)
+                continue
+            analysis = analyze_segment(output, self._model, self._settings)
+            for message in self._pipeline.filter_message(analysis):
                 self._observe_decision(message, output)
-            yield from self._message_filter.filter_message(message, self._settings.ignore)
+                yield message
 
 
 def process_recording(

@@ -1,11 +1,10 @@
 """The pipeline's timestamped inputs besides the audio: poses, and `mute` and `moving` hints."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from aed_daemon.array_types import FloatArray
-from aed_daemon.spatial.pose_buffer import Pose
+from aed_daemon.frontend.pose_buffer import Pose
 
 type HintKind = Literal["mute", "moving"]
 
@@ -30,14 +29,16 @@ def interleave_inputs(
 
     `inputs` are in the order of reception. Only hints divide a block: a pose may come early.
     """
-    pending, position = deque(inputs), 0
+    remaining = iter(inputs)
+    pending, position = next(remaining, None), 0
     for block in blocks:
         stop = position + len(block)
-        while pending and (sample := round(pending[0].received_s * sample_rate)) <= stop:
-            if isinstance(pending[0], Hint) and sample > position:
+        while pending and (sample := round(pending.received_s * sample_rate)) <= stop:
+            if isinstance(pending, Hint) and sample > position:
                 yield block[: sample - position]
                 block, position = block[sample - position :], sample
-            apply_input(pending.popleft())
+            apply_input(pending)
+            pending = next(remaining, None)
         if len(block):
             yield block
         position = stop

@@ -1,20 +1,12 @@
 import aed_daemon.cli  # noqa: F401  (first, for its one BLAS thread)
-from tests.support.relaxed_limits import sitecustomize
 
 # isort: split
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
 pytest_plugins = ["tests.support.service_fixtures"]
-
-os.environ["PYTHONPATH"] = os.pathsep.join(
-    filter(None, [str(Path(sitecustomize.__file__).parent), os.environ.get("PYTHONPATH")])
-)
 
 settings.register_profile(
     "seeded",

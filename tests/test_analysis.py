@@ -1,6 +1,6 @@
 import pytest
 
-from aed_daemon import analysis
+from aed_daemon.analysis import stage as analysis
 from aed_daemon.classification.model import Model, load_model
 from aed_daemon.pipeline import Pipeline
 from tests.support.signals import (

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aed_daemon.analysis import analyze_segment
+from aed_daemon.analysis.stage import analyze_segment
 from aed_daemon.classification.model import load_model
 from aed_daemon.config.schema import ArraySettings, DetectorSettings, IgnoreSettings, Settings
-from aed_daemon.detection.decision import DetectorDecision
 from aed_daemon.errors import UserError
+from aed_daemon.events.decision import Decision
 from aed_daemon.pipeline import Pipeline, process_recording
 from aed_daemon.simulation.scene import HEAD_POSITIONS
 from aed_daemon.web.spectrogram import compute_latest_columns
@@ -50,7 +50,7 @@ def finish_and_analyze(pipeline, outputs, settings=GEOMETRY_SETTINGS):
     decisions = [
         decision
         for decision in outputs + pipeline.end_stream()
-        if isinstance(decision, DetectorDecision) and decision.kind == "event"
+        if isinstance(decision, Decision) and decision.kind == "event"
     ]
     return [analyze_segment(decision, None, settings) for decision in decisions]
 

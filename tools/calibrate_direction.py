@@ -19,8 +19,8 @@ from sklearn.model_selection import GroupKFold, cross_val_predict
 from aed_daemon.array_types import BoolArray, FloatArray
 from aed_daemon.config.loader import list_presets, load_settings
 from aed_daemon.config.schema import ArraySettings, Settings
-from aed_daemon.detection.decision import DetectorDecision
 from aed_daemon.dsp.segment import Segment
+from aed_daemon.events.decision import Decision
 from aed_daemon.pipeline import Pipeline
 from aed_daemon.simulation import synthesizers
 from aed_daemon.simulation.rooms import SourcePosition
@@ -129,7 +129,7 @@ def simulate_room(rng: Generator) -> Iterator[LocalizationTrial]:
 
     seen = set()
     for output in Pipeline(Settings(array=array), sample_rate, len(audio)).process_block(audio.T):
-        if isinstance(output, DetectorDecision) and output.segment:
+        if isinstance(output, Decision) and output.segment:
             index = int((output.onset_s + 0.1) / SLOT_S) - 1
             geometry = get_array_geometry(array, output.segment.microphones)
             if geometry and index in range(SOUND_COUNT) and (index, output.kind) not in seen:

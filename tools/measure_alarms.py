@@ -22,14 +22,12 @@ import soundfile
 import soxr
 from numpy.random import Generator
 
-from aed_daemon.alarms.recognizer import find_clip_alarm
-from aed_daemon.alarms.stage import AlarmStage
+from aed_daemon.alarms.stage import AlarmStage, find_clip_alarm
 from aed_daemon.array_types import FloatArray
 from aed_daemon.config.schema import ArraySettings, Settings
 from aed_daemon.datasets.discovery import list_audio_files
-from aed_daemon.detection.stft_buffer import StftBuffer
 from aed_daemon.pipeline import process_recording
-from aed_daemon.protocol.messages import Track
+from aed_daemon.protocol.messages import ALARM_LABELS, Track
 from aed_daemon.simulation.alarms import CADENCES_S, synthesize_keyed_tone
 from aed_daemon.simulation.rooms import SourcePosition
 from aed_daemon.simulation.scene import HEAD_POSITIONS
@@ -161,12 +159,10 @@ def render_source(waveform: FloatArray, responses: FloatArray, rms: float) -> Fl
 
 
 def collect_tracks(audio: FloatArray) -> Iterator[Track]:
-    buffer, array = StftBuffer(SAMPLE_RATE, len(audio)), ArraySettings(positions=HEAD_POSITIONS)
-    stage = AlarmStage(buffer, iter(range(100)))
-    for second in np.split(audio, SCENE_S, axis=1):
-        buffer.append_audio(second)
-        outputs = stage.check_alarms(np.arange(len(audio)), array, {})
-        yield from (output for output in outputs if isinstance(output, Track))
+    settings = Settings(array=ArraySettings(positions=HEAD_POSITIONS))
+    for message in process_recording([audio.T], SAMPLE_RATE, len(audio), settings, None):
+        if isinstance(message, Track) and message.label in ALARM_LABELS:
+            yield message
 
 
 def score_tracks(

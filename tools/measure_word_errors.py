@@ -23,7 +23,7 @@ from aed_daemon.datasets.discovery import list_audio_files
 from aed_daemon.simulation.scene import HEAD_POSITIONS
 from aed_daemon.simulation.synthesizers import SAMPLE_RATE
 from aed_daemon.spatial import separation
-from aed_daemon.spatial.array_geometry import SPEED_OF_SOUND
+from aed_daemon.spatial.steering import SPEED_OF_SOUND
 from tools.overlap_trials import OverlapTrial, render_trial
 
 DIGIT_WORDS = "zero one two three four five six seven eight nine"

@@ -12,7 +12,7 @@ from aed_daemon.array_types import FloatArray
 from aed_daemon.config.schema import Settings
 from aed_daemon.datasets.example import find_active_span
 from aed_daemon.datasets.loader import read_clip
-from aed_daemon.detection.decision import DetectorDecision
+from aed_daemon.events.decision import Decision
 from aed_daemon.pipeline import Pipeline
 from aed_daemon.simulation.rooms import SourcePosition
 from aed_daemon.simulation.scene import SCENE_SETTINGS, build_head_room, render_fan_noise
@@ -46,7 +46,7 @@ class OverlapTrial:
         return [
             event.mixture
             for event in outputs
-            if isinstance(event, DetectorDecision) and event.kind == "event"
+            if isinstance(event, Decision) and event.kind == "event"
             if event.offset_s > source.onset_s and event.onset_s < source.offset_s
             if event.mixture and event.mixture.sources
             if _measure_error_deg(event.mixture, source) <= MAX_ERROR_DEG

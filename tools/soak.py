@@ -29,10 +29,10 @@ import psutil
 
 from aed_daemon.classification.model import BUNDLED_MODEL_PATH, Model
 from aed_daemon.client import Event, Onset, UserError
+from aed_daemon.frontend.pose_buffer import Pose
 from aed_daemon.service.allocator import configure_allocator
 from aed_daemon.service.application import tune_process
 from aed_daemon.simulation.scene import render_fan_noise
-from aed_daemon.spatial.pose_buffer import Pose
 from tests.support.knock_scenes import SAMPLE_RATE, render_knock_scene, synthesize_sound
 from tests.support.service_harness import ManualSource, ServiceHarness
 from tests.support.turning_head import make_yaw_quaternion

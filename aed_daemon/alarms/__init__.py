@@ -1,1 +1,1 @@
-"""Smoke and carbon monoxide alarms, recognized by their temporal patterns. See docs/alarms.md."""
+"""Stage 5: smoke and carbon monoxide alarms, recognized by their temporal patterns."""

@@ -15,9 +15,10 @@ from aed_daemon.alarms.tone_envelope import (
     get_quantile,
 )
 from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray, IntArray
-from aed_daemon.dsp.covariance import compute_loaded_whitener
-from aed_daemon.dsp.stft import compute_power
-from aed_daemon.spatial.array_geometry import SPEED_OF_SOUND, ArrayGeometry, wrap_degrees
+from aed_daemon.dsp.covariance import compute_loaded_whitener, sum_outer_products
+from aed_daemon.dsp.stft import compute_past_peaks, compute_power
+from aed_daemon.spatial.array_geometry import ArrayGeometry, wrap_degrees
+from aed_daemon.spatial.steering import compute_free_steering
 
 # Below this similarity of the tone's spatial covariances, the source or the array has moved.
 MIN_SPATIAL_SIMILARITY = 0.7
@@ -26,7 +27,7 @@ BLOCK_CELLS = round(0.7 / CELL_S)
 ONSET_BINS = 4
 # An onset is the first frame with this multiple of the power of each frame 2 to 7 before it,
 # if the mean power of the following frames is as high.
-MIN_RISE, RISE_LAGS, PULSE_FRAMES = 2.0, np.arange(2, 8), 10
+MIN_RISE, RISE_LAGS, PULSE_FRAMES = 2.0, range(2, 8), 10
 MAX_FLANK_RATIO = 0.01  # of the pulse power, in the outer bins after an onset
 # The interference is estimated from these frames before the onsets, and whitened only gently.
 INTERFERENCE_LAGS, DIAGONAL_LOADING = np.arange(2, 14), 1.0
@@ -44,7 +45,7 @@ def find_stationary_cells(envelope: ToneEnvelope, is_tone: BoolArray) -> IntArra
     covariances = []
     for block in blocks:
         peak = envelope.spectrum[:, 2 * block, FLANK_BINS].astype(complex)
-        covariance = peak @ peak.conj().T
+        covariance = sum_outer_products(peak)
         covariances.append(covariance.ravel() / np.linalg.norm(covariance))
     has_changed = np.vecdot(covariances[-1], np.array(covariances)).real < MIN_SPATIAL_SIMILARITY
     return np.concatenate(blocks[np.flatnonzero(has_changed).max(initial=-1) + 1 :])
@@ -57,13 +58,12 @@ def locate_tone(
     bins = slice(envelope.bin_index - ONSET_BINS, envelope.bin_index + ONSET_BINS + 1)
     spectrum = envelope.buffer.copy_low_bins(envelope.frames, envelope.channels, bins)
     spectrum = spectrum.transpose(2, 0, 1) / np.abs(spectrum).max()  # (bins, channels, frames)
-    leads_s = geometry.positions @ geometry.grid_directions.T / SPEED_OF_SOUND
-    phases = 2 * np.pi * envelope.buffer.stft.frequencies_hz[bins, None, None] * leads_s
-    steering = np.cos(phases, dtype=np.float32) + 1j * np.sin(phases, dtype=np.float32)
+    frequencies_hz = envelope.buffer.stft.frequencies_hz[bins]
+    steering = compute_free_steering(geometry.positions, geometry.grid_directions, frequencies_hz)
     onsets, weights = _weight_onsets(compute_power(spectrum).mean(axis=1) + 1e-12, cells)
     if use_onsets and weights.any():
         interference = spectrum[:, :, (onsets[:, None] - INTERFERENCE_LAGS).ravel()]
-        whitener = compute_loaded_whitener(interference @ interference.conj().mT, DIAGONAL_LOADING)
+        whitener = compute_loaded_whitener(sum_outer_products(interference), DIAGONAL_LOADING)
         direction, height, lead = _find_peak(
             whitener @ steering, whitener @ spectrum[:, :, onsets], weights, geometry
         )
@@ -109,7 +109,7 @@ def _weight_onsets(power: FloatArray, cells: IntArray) -> tuple[IntArray, FloatA
     onsets = onsets[
         later_power < MAX_FLANK_RATIO * pulse_power + 2 * get_quantile(flank_power, 0.2)
     ]
-    rises = power[:, onsets] / power[:, onsets[:, None] - RISE_LAGS].max(axis=2)
+    rises = power[:, onsets] / compute_past_peaks(power, RISE_LAGS)[:, onsets]
     return onsets, np.maximum(np.log(rises / MIN_RISE), 0)
 
 
@@ -117,7 +117,7 @@ def _find_onsets(power: FloatArray, pulse_power: float) -> IntArray:
     """The frames of (frames,) `power` at which a pulse starts, and not a sound on top of one."""
     position = int(INTERFERENCE_LAGS[-1])
     windows = sliding_window_view(power, position + PULSE_FRAMES)
-    threshold = MIN_RISE * windows[:, position - RISE_LAGS].max(axis=1)
+    threshold = MIN_RISE * compute_past_peaks(power, RISE_LAGS)[position:][: len(windows)]
     is_rising = np.minimum(windows[:, position], windows[:, position:].mean(axis=1)) > threshold
     is_rising &= threshold < pulse_power
     return np.asarray(np.flatnonzero(is_rising[1:] & ~is_rising[:-1]) + 1 + position)

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray, IntArray
-from aed_daemon.detection.stft_buffer import StftBuffer
 from aed_daemon.dsp.stft import HOP_S, compute_power, db_to_power, hz_to_bin
+from aed_daemon.frontend.stft_buffer import StftBuffer
 
 # An envelope has one cell for every 4 frames, of which it reads two that do not overlap.
 CELL_FRAMES = 4

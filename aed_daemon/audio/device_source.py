@@ -13,7 +13,6 @@ from aed_daemon.config.schema import AudioSettings
 from aed_daemon.errors import DeviceError
 
 CHECK_INTERVAL_S = 0.25
-STALL_TIMEOUT_S = 1.25
 SLOW_START_S = 1.5
 # A hung open is retried soon; every fourth attempt allows for a starved host.
 OPEN_TIMEOUTS_S = (4.0, 4.0, 4.0, 30.0)
@@ -31,8 +30,8 @@ class ChannelCountChangedError(DeviceError):
 class DeviceSource:
     is_live = True
 
-    def __init__(self, settings: AudioSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: AudioSettings, stall_timeout_s: float) -> None:
+        self._settings, self._stall_timeout_s = settings, stall_timeout_s
         self.sample_rate, self.channel_count = settings.rate, self._find_channel_count()
         self._clock = DeviceClock(settings.rate)
         self._delivered_samples = 0  # including lost ones
@@ -115,17 +114,17 @@ class DeviceSource:
             while True:
                 # A healthy stream needs no check before its timeout. An overdue one gets another
                 # interval, since the whole host may have stalled.
-                stall_s = self._notified_at + STALL_TIMEOUT_S - time.monotonic()
+                stall_s = self._notified_at + self._stall_timeout_s - time.monotonic()
                 is_healthy = self._notified_samples and not self._outage_cause and stall_s > 0
                 await asyncio.wait(
                     [reader_error], timeout=stall_s if is_healthy else CHECK_INTERVAL_S
                 )
-                if time.monotonic() - self._notified_at > STALL_TIMEOUT_S:
+                if time.monotonic() - self._notified_at > self._stall_timeout_s:
                     read_process()  # this process may have been the one that stalled
                 if reader_error.done():
                     break
                 silent_s = time.monotonic() - self._notified_at
-                if self._notified_samples and stall_s <= 0 and silent_s > STALL_TIMEOUT_S:
+                if self._notified_samples and stall_s <= 0 and silent_s > self._stall_timeout_s:
                     return "the device has frozen: it is open but delivers nothing"
                 if not self._notified_samples and silent_s > SLOW_START_S:
                     self._outage_cause = "the device does not answer: opening it hangs"

@@ -16,14 +16,13 @@ from aed_daemon.audio.source import AudioSink, AudioSource
 from aed_daemon.config.schema import Settings
 from aed_daemon.errors import DeviceError
 
-# The microphones wait this long for a late reference, and not at all for one that is out.
-REFERENCE_TIMEOUT_S = 0.25
 RECHECK_INTERVAL_S = 0.1
 
 
 def create_device_source(settings: Settings) -> AudioSource:
+    stall_s = settings.limits.capture_stall_s
     if settings.audio.reference_device is None:
-        return DeviceSource(settings.audio)
+        return DeviceSource(settings.audio, stall_s)
     # `reference_channels` are numbered after the microphones', so their count must be fixed.
     microphones = replace(settings.audio, channels=settings.audio.max_channel_count)
     reference = replace(
@@ -31,7 +30,11 @@ def create_device_source(settings: Settings) -> AudioSource:
         device=settings.audio.reference_device,
         channels=settings.input_channel_count - settings.audio.max_channel_count,
     )
-    return ReferencedSource(DeviceSource(microphones), DeviceSource(reference))
+    return ReferencedSource(
+        DeviceSource(microphones, stall_s),
+        DeviceSource(reference, stall_s),
+        settings.limits.reference_wait_s,
+    )
 
 
 class ReferencedSource:
@@ -39,7 +42,9 @@ class ReferencedSource:
 
     is_live = True
 
-    def __init__(self, microphones: AudioSource, reference: AudioSource) -> None:
+    def __init__(self, microphones: AudioSource, reference: AudioSource, max_wait_s: float) -> None:
+        """The microphones wait `max_wait_s` for a late reference, and not for one that is out."""
+        self._max_wait_s = max_wait_s
         self._microphones, self._reference = microphones, reference
         self.sample_rate = microphones.sample_rate
         self.channel_count = microphones.channel_count + reference.channel_count
@@ -55,7 +60,9 @@ class ReferencedSource:
 
     async def stream_to(self, sink: AudioSink) -> None:
         aligner = ReferenceAligner(self.sample_rate, self._reference.channel_count)
-        self._merger = merger = _MergingSink(sink, aligner, self._reference.flush_audio)
+        self._merger = merger = _MergingSink(
+            sink, aligner, self._reference.flush_audio, self._max_wait_s
+        )
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._reference.stream_to(_ReferenceSink(merger, aligner)))
@@ -68,8 +75,13 @@ class _MergingSink:
     """Takes the microphones' blocks, and passes each on once its reference has arrived."""
 
     def __init__(
-        self, sink: AudioSink, aligner: ReferenceAligner, flush_reference: Callable[[], None]
+        self,
+        sink: AudioSink,
+        aligner: ReferenceAligner,
+        flush_reference: Callable[[], None],
+        max_wait_s: float,
     ) -> None:
+        self._max_wait_s = max_wait_s
         self._sink, self._aligner, self._flush_reference = sink, aligner, flush_reference
         self._blocks: deque[tuple[FloatArray, float]] = deque()
         self.reference_outage: str | None = None
@@ -91,7 +103,7 @@ class _MergingSink:
     def on_block(self, block: FloatArray, captured_at: float) -> None:
         self._blocks.append((block, captured_at))
         self._flush_reference()
-        self.deliver_blocks(np.inf if self.reference_outage else captured_at - REFERENCE_TIMEOUT_S)
+        self.deliver_blocks(np.inf if self.reference_outage else captured_at - self._max_wait_s)
 
     def on_gap(self, lost_sample_count: int) -> None:
         self.deliver_blocks(np.inf)

@@ -18,8 +18,8 @@ from aed_daemon.cli.progress_bar import show_progress_bar
 from aed_daemon.config.schema import Settings
 from aed_daemon.datasets.event_labels import convert_to_labels
 from aed_daemon.datasets.label_files import write_labels
-from aed_daemon.detection.decision import DetectorDecision
 from aed_daemon.errors import StorageError
+from aed_daemon.events.decision import Decision
 from aed_daemon.pipeline import process_recording
 from aed_daemon.progress import track_progress
 from aed_daemon.protocol.messages import Event, Message, MessageStamper, Track
@@ -96,7 +96,7 @@ class ReplayJob:
         directory, redactor = self.export_directories.get(file.path), AudioRedactor()
         mixtures: dict[int, Mixture] = {}  # by id; only the newest, as it may never be published
 
-        def keep_mixture(message: Message, decision: DetectorDecision | None) -> None:
+        def keep_mixture(message: Message, decision: Decision | None) -> None:
             if directory and isinstance(message, Event) and decision and decision.mixture:
                 mixtures.clear()
                 mixtures[message.id] = decision.mixture

@@ -56,8 +56,7 @@ class _ControlBase(Generic[ReplyT]):
 
     def mute(self, seconds: float, *labels: str) -> ReplyT:
         """Reports only sounds with `labels`, by default none, while the robot speaks. 0 cancels."""
-        # A daemon of release 0.1.0 refuses a `labels` field.
-        return self.request("mute", seconds=seconds, **({"labels": labels} if labels else {}))
+        return self.request("mute", seconds=seconds, labels=labels)
 
     def moving(self, seconds: float) -> ReplyT:
         """Announces ego noise from the robot's motors. 0 cancels."""

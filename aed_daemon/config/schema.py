@@ -179,6 +179,21 @@ class TeachSettings(SettingsSection, frozen=True):
     quota_mb: PositiveAmount = 500
 
 
+class LimitSettings(SettingsSection, frozen=True):
+    """How late live work may be. The first four shed work, in the order of their defaults."""
+
+    streaming_lag_s: PositiveAmount = 0.25
+    update_age_s: PositiveAmount = 0.5
+    separation_wait_s: PositiveAmount = 1.5
+    label_wait_s: PositiveAmount = 3.0
+    capture_lag_s: PositiveAmount = 1.0
+    capture_stall_s: PositiveAmount = 1.25
+    reference_wait_s: PositiveAmount = 0.25
+    journal_write_s: PositiveAmount = 0.5
+    classifier_hang_s: PositiveAmount = 10.0
+    shutdown_analysis_s: PositiveAmount = 0.5  # its share of the 2 s in which the daemon exits
+
+
 class Settings(SettingsSection, frozen=True):
     audio: AudioSettings = AudioSettings()
     array: ArraySettings = ArraySettings()
@@ -190,6 +205,7 @@ class Settings(SettingsSection, frozen=True):
     journal: JournalSettings = JournalSettings()
     web: WebSettings = WebSettings()
     teach: TeachSettings = TeachSettings()
+    limits: LimitSettings = LimitSettings()
 
     def __post_init__(self) -> None:
         channel_count = self.audio.max_channel_count

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aed_daemon.alarms.recognizer import ALARM_CONFIDENCE, find_clip_alarm
+from aed_daemon.alarms.stage import ALARM_CONFIDENCE, find_clip_alarm
 from aed_daemon.array_types import FloatArray
 from aed_daemon.classification.model import Model, Prediction
 from aed_daemon.config.schema import ClassifierSettings
-from aed_daemon.detection.clip_segmentation import build_clip_segment
+from aed_daemon.dsp.clip_segmentation import build_clip_segment
 from aed_daemon.dsp.endpointer import find_event_spans
 from aed_daemon.dsp.segment import MAX_EVENT_S, Segment
 from aed_daemon.dsp.stft import Stft

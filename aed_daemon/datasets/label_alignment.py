@@ -18,7 +18,7 @@ from aed_daemon.datasets.label_matching import (
     assign_events,
     match_events,
 )
-from aed_daemon.detection.decision import DetectorDecision
+from aed_daemon.events.decision import Decision
 from aed_daemon.pipeline import Pipeline
 from aed_daemon.protocol.messages import Message
 
@@ -32,7 +32,7 @@ REVERBERATION_S, MIN_BACKGROUND_S = 0.25, 0.1
 
 def run_detection(
     path: Path, settings: Settings, model: Model | None = None
-) -> Iterator[DetectorDecision | Message]:
+) -> Iterator[Decision | Message]:
     """The pipeline's outputs for a recording, before classification and localization."""
     with AudioFile(path) as file:
         pipeline = Pipeline(settings, file.sample_rate, file.channel_count, model)
@@ -47,7 +47,7 @@ def detect_spans(path: Path, settings: Settings) -> list[Span]:
     return sorted(
         (output.onset_s, output.offset_s)
         for output in run_detection(path, settings)
-        if isinstance(output, DetectorDecision) and output.kind == "event"
+        if isinstance(output, Decision) and output.kind == "event"
     )
 
 

@@ -30,8 +30,8 @@ from aed_daemon.datasets.label_alignment import align_labels, detect_spans, find
 from aed_daemon.datasets.label_files import Label
 from aed_daemon.datasets.label_matching import Span
 from aed_daemon.datasets.separated_examples import read_separated_examples
-from aed_daemon.detection.channel_monitor import MAX_SAMPLE_VALUE
 from aed_daemon.errors import InputFileError, UserError
+from aed_daemon.frontend.channel_monitor import MAX_SAMPLE_VALUE
 from aed_daemon.progress import ProgressCallback, ignore_progress, track_progress
 from aed_daemon.protocol.messages import UNKNOWN_LABEL
 

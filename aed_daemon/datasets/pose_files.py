@@ -23,8 +23,8 @@ from aed_daemon.datasets.label_tables import (
     parse_seconds,
 )
 from aed_daemon.errors import InputFileError
+from aed_daemon.frontend.pose_buffer import MAX_AGE_S, Pose
 from aed_daemon.robot_inputs import Hint, HintKind, RobotInput
-from aed_daemon.spatial.pose_buffer import MAX_AGE_S, Pose
 from aed_daemon.text_files import read_text_file
 
 POSE_SUFFIX = ".pose.csv"

@@ -9,7 +9,7 @@ from aed_daemon.datasets.example import Example, extract_target_example
 from aed_daemon.datasets.label_alignment import run_detection
 from aed_daemon.datasets.label_files import Label
 from aed_daemon.datasets.label_matching import OFFSET_TOLERANCE_S, ONSET_TOLERANCE_S
-from aed_daemon.detection.decision import DetectorDecision
+from aed_daemon.events.decision import Decision
 
 
 def read_separated_examples(
@@ -24,7 +24,7 @@ def read_separated_examples(
         return {}
     candidates: dict[int, list[Example]] = {}
     for event in run_detection(path, settings):
-        if not isinstance(event, DetectorDecision) or event.kind != "event":
+        if not isinstance(event, Decision) or event.kind != "event":
             continue
         indices = [
             index

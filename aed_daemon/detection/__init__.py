@@ -1,1 +1,1 @@
-"""From samples to segments: noise estimation, the multiple energy detector (MED) and events."""
+"""Stage 3: the multiple energy detector (MED), which finds when anything sounds."""

@@ -4,14 +4,15 @@ import numpy as np
 
 from aed_daemon.array_types import BoolArray, FloatArray
 from aed_daemon.config.schema import DetectorSettings
-from aed_daemon.detection.parameters import EGO_NOISE, THRESHOLDS
-from aed_daemon.detection.prewhitening import BandLayout
+from aed_daemon.detection.parameters import THRESHOLDS
 from aed_daemon.dsp.chi_squared import (
     compute_chi_squared_threshold,
     compute_degrees_of_freedom,
     compute_z_score,
 )
 from aed_daemon.dsp.stft import db_to_power, seconds_to_frames
+from aed_daemon.noise.parameters import EGO_NOISE
+from aed_daemon.noise.prewhitening import BandLayout
 
 # Adjacent windows are strongly correlated, so every second one is measured.
 WINDOW_STRIDE = 2
@@ -26,7 +27,7 @@ class CfarThresholds:
     """
 
     def __init__(self, settings: DetectorSettings, bands: BandLayout, channel_count: int) -> None:
-        self._bands, self._probability = bands, settings.false_alarm_probability
+        self._probability = settings.false_alarm_probability
         window_lengths = [2**level for level in range(settings.levels)]
         self._degrees_of_freedom = np.array(
             [
@@ -42,34 +43,18 @@ class CfarThresholds:
         # A shorter window must hold the energy that the ego noise window would need.
         ego_noise_frames = seconds_to_frames(EGO_NOISE.window_s)
         self._ego_noise_scales = np.maximum(ego_noise_frames / np.c_[window_lengths], 1)
-        self._ego_noise_floor: FloatArray | float = 0.0
-        self.set_channel_count(channel_count)
-
-    def set_channel_count(self, channel_count: int) -> None:
-        """The spread of a mean over channels depends on their number, so it is measured anew."""
+        self._ego_noise_floor: FloatArray | None = None
         self._theoretical = compute_chi_squared_threshold(
             self._degrees_of_freedom * channel_count, self._probability
         )
-        drift_db = np.full(len(self._bands.column_widths), THRESHOLDS.drift_margin_db)
+        drift_db = np.full(len(bands.column_widths), THRESHOLDS.drift_margin_db)
         if channel_count > 1:
-            drift_db[self._bands.spatial_columns] = THRESHOLDS.spatial_drift_margin_db
+            drift_db[bands.spatial_columns] = THRESHOLDS.spatial_drift_margin_db
         min_rise_db = np.array(THRESHOLDS.min_rise_db)[: len(self.single_channel), None]
-        self._minimum = 10 ** ((min_rise_db + drift_db / np.sqrt(self._bands.column_widths)) / 10)
-        self.reset_statistics()
-
-    def reset_statistics(self) -> None:
+        self._minimum = 10 ** ((min_rise_db + drift_db / np.sqrt(bands.column_widths)) / 10)
         self._fourth_moments = np.zeros(self._minimum.shape)
         self._window_counts = np.zeros(self._minimum.shape)
         self._recompute_thresholds()
-
-    def copy_statistics(self, other: CfarThresholds) -> None:
-        self._fourth_moments, self._window_counts = other._fourth_moments, other._window_counts
-        self._recompute_thresholds()
-
-    @property
-    def is_warming_up(self) -> bool:
-        """True until the initial margin has decayed."""
-        return bool(self._window_counts[0, 0] < 4 * MARGIN_DECAY_WINDOWS)
 
     def update_statistics(self, windows: FloatArray, is_noise: BoolArray) -> None:
         """Measure the spread of (frames, levels, columns) of `windows` where `is_noise` is set.
@@ -88,10 +73,11 @@ class CfarThresholds:
         self._window_counts = np.minimum(counts, MEMORY_WINDOWS)
         self._recompute_thresholds()
 
-    def set_ego_noise_floor(self, floor: FloatArray | float) -> None:
-        """Keep the thresholds above (columns,) of energy. A `floor` of 0 removes the limit."""
-        self._ego_noise_floor = floor
-        self._recompute_thresholds()
+    def set_ego_noise_floor(self, floor: FloatArray | None) -> None:
+        """Keep the thresholds above (columns,) of energy."""
+        if floor is not self._ego_noise_floor:
+            self._ego_noise_floor = floor
+            self._apply_floor()
 
     def get_cusum_reference(self, level: int, column: int) -> float:
         """The frame energy that is equally likely with and without the sound that was detected."""
@@ -110,8 +96,11 @@ class CfarThresholds:
             measured**self._sensitivity_exponent, self._theoretical
         )
         self.stationary_hold: FloatArray = self.stationary_onset**self._hold_fractions
-        floor = self._ego_noise_floor * self._ego_noise_scales
-        self.onset: FloatArray = np.maximum(self.stationary_onset, floor)
-        self.hold: FloatArray = np.maximum(
-            self.stationary_hold, floor * db_to_power(EGO_NOISE.hold_db)
-        )
+        self._apply_floor()
+
+    def _apply_floor(self) -> None:
+        self.onset, self.hold = self.stationary_onset, self.stationary_hold
+        if self._ego_noise_floor is not None:
+            floor = self._ego_noise_floor * self._ego_noise_scales
+            self.onset = np.maximum(self.onset, floor)
+            self.hold = np.maximum(self.hold, floor * db_to_power(EGO_NOISE.hold_db))

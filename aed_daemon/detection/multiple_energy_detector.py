@@ -1,35 +1,32 @@
 """The multiple energy detector (MED): prewhitening, the energy pyramid and its thresholds."""
 
-from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray, IntArray
+from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray
 from aed_daemon.config.schema import DetectorSettings
+from aed_daemon.detection.activity import LOOKBACK_FRAMES, Energies
 from aed_daemon.detection.cfar_thresholds import CfarThresholds
 from aed_daemon.detection.multiscale_energy import MultiscaleEnergy, seconds_to_level
-from aed_daemon.detection.noise_model import NoiseModel
-from aed_daemon.detection.parameters import EVENTS, NOISE, ROTATION, STEADY
-from aed_daemon.detection.prewhitening import (
+from aed_daemon.detection.parameters import ACTIVITY, ROTATION, STATIONARITY
+from aed_daemon.dsp.stft import db_to_power, seconds_to_frames
+from aed_daemon.frontend.stft_buffer import BUFFER_FRAMES
+from aed_daemon.noise.interference import Interference, NoiseRuns
+from aed_daemon.noise.prewhitening import (
     LEAKAGE_COLUMN,
     NOISE_DIRECTION_COLUMN,
     ROTATION_COLUMN_COUNT,
     TOTAL_ENERGY_COLUMN,
-    BandLayout,
     Prewhitener,
 )
-from aed_daemon.detection.stft_buffer import BUFFER_FRAMES
-from aed_daemon.dsp.stft import db_to_power, seconds_to_frames
 
 LEVEL_COUNT = 10
-HOLD_LEVEL_COUNT = seconds_to_level(EVENTS.max_hold_window_s) + 1
+HOLD_LEVEL_COUNT = seconds_to_level(ACTIVITY.max_hold_window_s) + 1
 ROTATION_LEVEL = seconds_to_level(ROTATION.window_s)
 ROTATION_ENERGY_RATIO = db_to_power(-ROTATION.min_loss_db)
 ROTATION_RECOVERY_FRAMES = seconds_to_frames(ROTATION.recovery_s)
-STEADY_UPDATE_PERIOD = round(NOISE.steady_update_interval_s / NOISE.update_interval_s)
 
 
 @dataclass(frozen=True)
@@ -39,85 +36,71 @@ class WindowBlock:
     start_frame: int
     energies: FloatArray  # (frames, levels, columns)
     is_valid: BoolArray  # the same shape; False in the spatial columns after a rotation
-    last_rotation_frames: IntArray  # (frames,)
 
     def slice_from(self, frame: int) -> Self:
         rows = slice(frame - self.start_frame, None)
-        return type(self)(
-            frame, self.energies[rows], self.is_valid[rows], self.last_rotation_frames[rows]
-        )
+        return type(self)(frame, self.energies[rows], self.is_valid[rows])
 
 
 class MultipleEnergyDetector:
     def __init__(
-        self, settings: DetectorSettings, noise_model: NoiseModel, first_frame: int
+        self, settings: DetectorSettings, interference: Interference, first_frame: int
     ) -> None:
-        self.bands = BandLayout(noise_model.psd.shape[1])
+        self._settings, self.bands = settings, interference.prewhitener.bands
         self._level_count, self._column_count = settings.levels, len(self.bands.column_bins)
         self._pyramid = MultiscaleEnergy(
             LEVEL_COUNT, self._column_count + ROTATION_COLUMN_COUNT, BUFFER_FRAMES
         )
         self.window_lengths = self._pyramid.window_lengths[: settings.levels]
-        self.thresholds = CfarThresholds(settings, self.bands, len(noise_model.channels))
-        self.noise_model = noise_model
         self._last_rotation_frame = -(2**LEVEL_COUNT) - ROTATION_RECOVERY_FRAMES
-        self._steady_update_count = 0
-        self._saved_thresholds: list[CfarThresholds] = []
-        self.is_turning = False  # by measured poses, which the noise's direction need not confirm
-        self.cancel_noise: Callable[[ComplexArray], ComplexArray] | None = None  # of the motors
+        # By the event ids of the steady sources, so that they return when the newest one stops.
+        self._thresholds_by_sources: dict[tuple[int, ...], CfarThresholds] = {}
+        self._interference = interference
         self.restart_at(first_frame)
-        self.set_noise_model(noise_model)
+        self._set_prewhitener(interference)
 
-    def set_noise_model(self, noise_model: NoiseModel) -> None:
-        if not np.array_equal(noise_model.channels, self.noise_model.channels):
-            self.thresholds.set_channel_count(len(noise_model.channels))
-            self._saved_thresholds.clear()
-            # A failing channel disturbs the spatial columns as a rotation does.
-            self._last_rotation_frame = self._pyramid.frame_count
-        self.noise_model = noise_model
-        self.prewhitener = Prewhitener(self.bands, noise_model)
-        # (columns,): the acoustic power that a unit of excess energy stands for.
-        self._unit_powers = powers = self.prewhitener.noise_power.copy()
-        powers[self.bands.spatial_columns] /= db_to_power(EVENTS.spatial_gain_db)
-        powers[self.bands.broadband_column] = powers[self.bands.band_columns].min()
-        self._update_gate()
+    @property
+    def next_frame(self) -> int:
+        return self._pyramid.frame_count
+
+    @property
+    def prewhitener(self) -> Prewhitener:
+        return self._interference.prewhitener
+
+    def set_interference(self, interference: Interference) -> None:
+        old, self._interference = self._interference, interference
+        if interference.noise_runs and interference.noise_runs is not old.noise_runs:
+            self._adapt_thresholds(interference.noise_runs)
+        if interference.prewhitener is not old.prewhitener:
+            if not np.array_equal(interference.stationary.channels, old.stationary.channels):
+                # The spread of a mean over channels depends on their number.
+                self._thresholds_by_sources.clear()
+                # A failing channel disturbs the spatial columns as a rotation does.
+                self._last_rotation_frame = self.next_frame
+            self._set_prewhitener(interference)
+        self.thresholds.set_ego_noise_floor(
+            interference.motors.floor if interference.motors else None
+        )
 
     def restart_at(self, frame: int) -> None:
         """Resume at `frame`, with the skipped frames taken as silent."""
         self._pyramid.restart_at(frame)
-        self._first_rotation_check_frame = frame + 2**ROTATION_LEVEL
+        self._first_frame = frame
 
-    def rewind_to(self, block: WindowBlock, frame: int) -> None:
-        """Discard the frames of the newest `block` from `frame` on, to process them again."""
-        self._pyramid.frame_count = frame
-        self._last_rotation_frame = int(block.last_rotation_frames[frame - 1 - block.start_frame])
-
-    def save_thresholds(self) -> None:
-        """Measure the thresholds anew for a steady source, and keep the present ones for later."""
-        self._saved_thresholds.append(copy(self.thresholds))
-        self.thresholds.reset_statistics()
-        self._update_gate()
-
-    def restore_thresholds(self, is_same_noise: bool) -> None:
-        """A steady source has stopped. If the noise is not the earlier one, measure anew."""
-        if is_same_noise and self._saved_thresholds:
-            self.thresholds.copy_statistics(self._saved_thresholds.pop())
-        else:
-            self._saved_thresholds.clear()
-            self.thresholds.reset_statistics()
-        self._update_gate()
-
-    def process_spectrum(self, spectrum: ComplexArray, force_output: bool) -> WindowBlock | None:
-        """Add the next (channels, frames, bins).
+    def process_spectrum(
+        self, spectrum: ComplexArray, is_turning: bool, force_output: bool
+    ) -> WindowBlock | None:
+        """Add the next (channels, frames, bins). `is_turning` is known from poses.
 
         Returns None if no window reaches its hold threshold, which is the usual case, unless
         `force_output` is set.
         """
         start = self._pyramid.frame_count
-        spectrum = self.cancel_noise(spectrum) if self.cancel_noise else spectrum
+        if canceller := self._interference.canceller:
+            spectrum = canceller.cancel_noise(spectrum)
         self._pyramid.append_energies(self.prewhitener.compute_frame_energies(spectrum))
         windows = self._pyramid.get_window_energies(start, self._pyramid.frame_count)
-        if self.is_turning:
+        if is_turning:
             self._last_rotation_frame = self._pyramid.frame_count - 1
         if not (force_output or (windows > self._gate).any()):
             return None
@@ -126,15 +109,15 @@ class MultipleEnergyDetector:
         has_rotated = -windows[:, ROTATION_LEVEL, NOISE_DIRECTION_COLUMN] < (
             ROTATION_ENERGY_RATIO * total
         )
-        has_rotated &= frames >= self._first_rotation_check_frame
-        has_rotated |= self.is_turning
+        has_rotated &= frames >= self._first_frame + 2**ROTATION_LEVEL
+        has_rotated |= is_turning
         rotations = np.maximum.accumulate(np.where(has_rotated, frames, self._last_rotation_frame))
         self._last_rotation_frame = int(rotations[-1])
         windows = windows[:, : self._level_count, : self._column_count]
         is_valid = np.ones(windows.shape, bool)
         is_settled = (frames - rotations)[:, None] > ROTATION_RECOVERY_FRAMES + self.window_lengths
         is_valid[:, :, self.bands.spatial_columns] = is_settled[:, :, None]
-        return WindowBlock(start, windows, is_valid, rotations)
+        return WindowBlock(start, windows, is_valid)
 
     def get_window_energies(self, start: int, stop: int) -> FloatArray:
         """(frames, levels, columns) of frames that have been processed."""
@@ -145,27 +128,24 @@ class MultipleEnergyDetector:
         """(frames, columns): level 0 alone."""
         return self._pyramid.get_frame_energies(start, stop)[:, : self._column_count]
 
-    def compute_excess_powers(self, block: WindowBlock, hold: FloatArray) -> list[list[float]]:
-        """[frame][level]: the power above the noise in the strongest column that exceeds `hold`."""
+    def measure_energies(self, block: WindowBlock, hold: FloatArray) -> Energies:
+        """Only the columns that exceed `hold` count. `is_sounding` is left for the caller."""
         windows = block.energies[:, :HOLD_LEVEL_COUNT]
         is_held = (windows > hold[:HOLD_LEVEL_COUNT]) & block.is_valid[:, :HOLD_LEVEL_COUNT]
         # numpy reduces a leading axis much faster than a short trailing one.
         by_column = ((windows - 1) * self._unit_powers * is_held).transpose(2, 0, 1).copy()
-        powers: list[list[float]] = by_column.max(axis=0).tolist()
-        return powers
-
-    def detect_activity(self, block: WindowBlock, hold: FloatArray) -> list[bool]:
-        """[frame]: whether the power has risen, which a noise source that moves does not cause."""
-        short = np.s_[..., :3, self.bands.spectral_columns]
-        is_active: list[bool] = np.asarray(
-            (block.energies[short] > hold[short]).any((1, 2))
-        ).tolist()
-        return is_active
-
-    def compute_band_powers(self, start: int, stop: int) -> FloatArray:
-        """(frames, bands) of acoustic power above the noise, which may be negative."""
-        columns = self.bands.band_columns
-        return (self.get_frame_energies(start, stop)[:, columns] - 1) * self._unit_powers[columns]
+        bands, stop = self.bands.band_columns, block.start_frame + len(windows)
+        recent = self.get_frame_energies(block.start_frame - LOOKBACK_FRAMES, stop)[:, bands]
+        # A noise source that moves raises only the spatial columns.
+        short = np.s_[:, :3, self.bands.spectral_columns]
+        return Energies(
+            block.start_frame,
+            excess_powers=by_column.max(axis=0),
+            peak_powers=((recent - 1) * self._unit_powers[bands]).max(axis=1),
+            snrs=windows[short][:, -1].max(axis=1),
+            is_raised=np.asarray(is_held[short].any(axis=(1, 2))),
+            is_sounding=np.zeros(len(windows), bool),
+        )
 
     def is_stationary(self, frames: range, min_steady_ratio: float) -> bool:
         """Whether the level in each band was steady in `frames`.
@@ -174,11 +154,11 @@ class MultipleEnergyDetector:
         """
         columns = self.bands.spectral_columns
         energies = self.get_frame_energies(frames.start, frames.stop)[:, columns]
-        block_frames = seconds_to_frames(STEADY.block_s)
+        block_frames = seconds_to_frames(STATIONARITY.block_s)
         levels = energies.reshape(-1, block_frames, energies.shape[1]).mean(axis=1)
         quietest, median = np.quantile(levels, (0.1, 0.5), axis=0)
         random_spread = 1 + self.bands.column_widths[columns] ** -0.5
-        tolerance = db_to_power(STEADY.tolerance_db) * random_spread
+        tolerance = db_to_power(STATIONARITY.tolerance_db) * random_spread
         steady_power = np.maximum(quietest - 1, 0) @ self._unit_powers[columns]
         mean_power = np.maximum(levels.mean(axis=0) - 1, 0) @ self._unit_powers[columns]
         is_continuous = steady_power >= min_steady_ratio * mean_power
@@ -193,31 +173,32 @@ class MultipleEnergyDetector:
             and energies[TOTAL_ENERGY_COLUMN] < db_to_power(ROTATION.max_total_rise_db)
         )
 
-    def adapt_to_noise(self, start: int, noise_run_lengths: IntArray) -> BoolArray:
-        """Adapt the thresholds, and return the frames that should update the noise model."""
-        is_noise = noise_run_lengths > 0
-        if not is_noise.any():
-            return is_noise
-        has_rotated = self._last_rotation_frame >= start - ROTATION_RECOVERY_FRAMES
-        is_steady = not has_rotated and self._matches_noise_model(start, is_noise)
-        self._steady_update_count = self._steady_update_count + 1 if is_steady else 0
-        if self._steady_update_count % STEADY_UPDATE_PERIOD:
-            return np.zeros_like(is_noise)
-        windows = self.get_window_energies(start, start + len(is_noise))
-        is_noise_window = np.empty(windows.shape, bool)
-        is_noise_window[:] = (noise_run_lengths[:, None] >= self.window_lengths)[:, :, None]
-        if has_rotated:
-            is_noise_window[:, :, self.bands.spatial_columns] = False
-        self.thresholds.update_statistics(windows, is_noise_window)
+    def _set_prewhitener(self, interference: Interference) -> None:
+        # (columns,): the acoustic power that a unit of excess energy stands for.
+        self._unit_powers = powers = interference.prewhitener.noise_power.copy()
+        powers[self.bands.spatial_columns] /= db_to_power(ACTIVITY.spatial_gain_db)
+        powers[self.bands.broadband_column] = powers[self.bands.band_columns].min()
+        ids = tuple(source.event_id for source in interference.steady_sources)
+        known = self._thresholds_by_sources.items()
+        self._thresholds_by_sources = {key: value for key, value in known if ids[: len(key)] == key}
+        if ids not in self._thresholds_by_sources:
+            channel_count = len(interference.stationary.channels)
+            self._thresholds_by_sources[ids] = CfarThresholds(
+                self._settings, self.bands, channel_count
+            )
+        self.thresholds = self._thresholds_by_sources[ids]
         self._update_gate()
-        return is_noise
 
-    def _matches_noise_model(self, start: int, is_noise: BoolArray) -> bool:
-        if self.thresholds.is_warming_up:
-            return False
-        means = self.get_frame_energies(start, start + len(is_noise))[is_noise].mean(axis=0)
-        tolerance = self.thresholds.stationary_onset[-1] ** NOISE.max_fit_error_fraction
-        return bool(((means < tolerance) & (means * tolerance > 1)).all())
+    def _adapt_thresholds(self, runs: NoiseRuns) -> None:
+        frames = np.arange(runs.start, runs.start + len(runs.lengths))
+        run_lengths = np.where(frames < self._first_frame, 0, runs.lengths)
+        windows = self.get_window_energies(runs.start, runs.start + len(frames))
+        is_noise = np.empty(windows.shape, bool)
+        is_noise[:] = (run_lengths[:, None] >= self.window_lengths)[:, :, None]
+        if self._last_rotation_frame >= runs.start - ROTATION_RECOVERY_FRAMES:
+            is_noise[:, :, self.bands.spatial_columns] = False
+        self.thresholds.update_statistics(windows, is_noise)
+        self._update_gate()
 
     def _update_gate(self) -> None:
         """The gate has the pyramid's full shape, so that one comparison covers an idle block."""

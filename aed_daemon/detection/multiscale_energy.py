@@ -16,7 +16,7 @@ class MultiscaleEnergy:
     """Level `l` is the mean energy of the last `2**l` frames, for each of several columns.
 
     A window is the difference of two cumulative sums, so its cost does not depend on its length.
-    Frames before `first_frame` count as zero. Lowering `frame_count` discards the newest frames.
+    Frames before `first_frame` count as zero.
     """
 
     def __init__(

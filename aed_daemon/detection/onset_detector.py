@@ -1,6 +1,5 @@
 """Onset detection: from threshold crossings, through the rejection rules, to a start frame."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,9 +9,10 @@ from aed_daemon.array_types import BoolArray, FloatArray
 from aed_daemon.detection import false_alarm_filters as filters
 from aed_daemon.detection.multiple_energy_detector import MultipleEnergyDetector, WindowBlock
 from aed_daemon.detection.multiscale_energy import seconds_to_level
-from aed_daemon.detection.parameters import BANDS, ONSETS
-from aed_daemon.detection.stft_buffer import StftBuffer
+from aed_daemon.detection.parameters import ONSETS
 from aed_daemon.dsp.stft import db_to_power
+from aed_daemon.frontend.frames import Frames
+from aed_daemon.noise.parameters import BANDS
 
 CONFIRMATION_LEVEL = seconds_to_level(ONSETS.confirmation_s)
 REVERBERATION_LEVEL = seconds_to_level(ONSETS.reverberation_window_s)
@@ -37,18 +37,11 @@ class OnsetTrigger:
 
 
 class OnsetDetector:
-    """Counts each rejected crossing in `rejection_counts`, under the name of its rule."""
+    """Appends the rule of each rejected crossing to `rejections`."""
 
-    def __init__(
-        self,
-        stft_buffer: StftBuffer,
-        sync_frames: int,
-        first_frame: int,
-        rejection_counts: Counter[str],
-    ) -> None:
-        self._stft_buffer, self._sync_frames = stft_buffer, sync_frames
-        self._rejection_counts = rejection_counts
-        self.voting_channels: BoolArray = np.ones(stft_buffer.channel_count, bool)
+    def __init__(self, sync_frames: int, first_frame: int) -> None:
+        self._sync_frames = sync_frames
+        self.rejections: list[str] = []
         self._last_crossing_frame = -2
         self._rattle_frames = range(0)
         self.ignore_before(first_frame)
@@ -65,7 +58,9 @@ class OnsetDetector:
         """Whether it must also see blocks in which no window reaches a threshold."""
         return self._reverberation is not None or self._unconfirmed_trigger is not None
 
-    def find_onset(self, med: MultipleEnergyDetector, block: WindowBlock) -> OnsetTrigger | None:
+    def find_onset(
+        self, frames: Frames, med: MultipleEnergyDetector, block: WindowBlock
+    ) -> OnsetTrigger | None:
         """The first onset in `block`."""
         reverberation = self._track_reverberation(med, block.energies)
         stops = np.arange(1, len(reverberation) + 1) + block.start_frame
@@ -78,22 +73,24 @@ class OnsetDetector:
             frame = block.start_frame + index
             if has_crossing and (
                 trigger := self._evaluate_crossings(
-                    med, frame, block.energies[index], crossings[index], reverberation[index]
+                    frames,
+                    med,
+                    frame,
+                    block.energies[index],
+                    crossings[index],
+                    reverberation[index],
                 )
             ):
                 return trigger
             pending = self._unconfirmed_trigger
             if pending and frame >= pending.detection_frame + 2**CONFIRMATION_LEVEL:
                 self._unconfirmed_trigger = None
-                rule = self._confirm_spatial_onset(med, pending, block.slice_from(frame))
+                rule = self._confirm_spatial_onset(frames, med, pending, block.slice_from(frame))
                 if not rule:
                     return OnsetTrigger(pending.start_frame, frame)
-                self._count_rejection(rule)
+                self.rejections.append(rule)
         self._earliest_window_frame = max(self._earliest_window_frame, int(earliest[-1]))
         return None
-
-    def _count_rejection(self, rule: RejectionRule) -> None:
-        self._rejection_counts[rule] += 1
 
     def _track_reverberation(self, med: MultipleEnergyDetector, windows: FloatArray) -> FloatArray:
         """(frames, columns). Reverberation only decays, and ends below the hold threshold."""
@@ -107,6 +104,7 @@ class OnsetDetector:
 
     def _evaluate_crossings(
         self,
+        frames: Frames,
         med: MultipleEnergyDetector,
         frame: int,
         windows: FloatArray,
@@ -120,7 +118,7 @@ class OnsetDetector:
             margin = db_to_power(ONSETS.reverberation_margin_db)
             crossings &= windows > thresholds * (1 + margin * reverberation)
             if not crossings.any():
-                self._count_rejection("reverberation")
+                self.rejections.append("reverberation")
         is_spectral = bool(crossings[:, bands.spectral_columns].any())
         if is_spectral or self._unconfirmed_trigger:
             crossings[:, bands.spatial_columns] = False
@@ -134,7 +132,7 @@ class OnsetDetector:
         is_repeated, self._last_crossing_frame = self._last_crossing_frame == frame - 1, frame
         is_weak = filters.is_weak_frame(med, windows[0])
         if is_weak and not is_repeated:
-            self._count_rejection("isolated_frame")
+            self.rejections.append("isolated_frame")
             return None
 
         level = int(crossings.any(axis=1).argmax())
@@ -142,8 +140,8 @@ class OnsetDetector:
         first = max(frame + 1 - 2**level - self._sync_frames, self._earliest_onset_frame)
         start_frame = _estimate_start_frame(med, first, frame, level, column)
         trigger = OnsetTrigger(start_frame, frame, level, column)
-        if rule := self._find_rejection_rule(med, trigger, first, windows[level], is_weak):
-            self._count_rejection(rule)
+        if rule := self._find_rejection_rule(frames, med, trigger, first, windows[level], is_weak):
+            self.rejections.append(rule)
             self._earliest_window_frame, self._unconfirmed_trigger = frame + 1, None
             return None
         if not is_spectral:
@@ -154,6 +152,7 @@ class OnsetDetector:
 
     def _find_rejection_rule(
         self,
+        frames: Frames,
         med: MultipleEnergyDetector,
         trigger: OnsetTrigger,
         first: int,
@@ -161,12 +160,12 @@ class OnsetDetector:
         is_weak: bool,
     ) -> RejectionRule | None:
         """`first` is the first frame in which any channel may have detected the sound."""
-        buffer, frame, level = self._stft_buffer, trigger.detection_frame, trigger.level
+        buffer, frame, level = frames.buffer, trigger.detection_frame, trigger.level
         recent_audio = buffer.get_audio(max(frame - 2, 0), frame + 1)
         if is_weak and filters.has_dropout(med, recent_audio, buffer.stft.hop_samples):
             return "dropout"
         spectrum = buffer.get_spectrum(first, frame + 1)
-        voters = self.voting_channels
+        voters = frames.is_verified
         if not voters.all() and filters.has_saturated_channel(med, recent_audio):
             voters = np.ones_like(voters)  # a fault is likelier than a single working microphone
         if not filters.has_channel_agreement(med, spectrum, level, trigger.column, voters):
@@ -184,10 +183,10 @@ class OnsetDetector:
         return None
 
     def _confirm_spatial_onset(
-        self, med: MultipleEnergyDetector, trigger: OnsetTrigger, block: WindowBlock
+        self, frames: Frames, med: MultipleEnergyDetector, trigger: OnsetTrigger, block: WindowBlock
     ) -> RejectionRule | None:
         """Judge, at the first frame of `block`, a rise that only the spatial columns showed."""
-        buffer, frame = self._stft_buffer, block.start_frame
+        buffer, frame = frames.buffer, block.start_frame
         if not block.is_valid[0, 0, -1] or med.may_be_rotating(
             frame, trigger.level, trigger.column
         ):
@@ -196,8 +195,8 @@ class OnsetDetector:
         spectrum = buffer.get_spectrum(trigger.start_frame, frame + 1)
         if filters.is_from_noise_direction(med, spectrum, level, block.energies[0, level]):
             return "noise_direction"
-        frames = trigger.detection_frame + 2, frame + 1
-        if filters.has_channel_fault(med, buffer.get_audio(*frames), buffer.get_spectrum(*frames)):
+        span = trigger.detection_frame + 2, frame + 1
+        if filters.has_channel_fault(med, buffer.get_audio(*span), buffer.get_spectrum(*span)):
             return "channel_fault"
         return None
 

@@ -11,8 +11,8 @@ from aed_daemon.array_types import FloatArray
 from aed_daemon.child_process import build_child_command
 from aed_daemon.diagnostics.check_result import CheckResult
 from aed_daemon.diagnostics.noise_player_main import SIGNAL_S
-from aed_daemon.dsp.echo_canceller import CANCELLER, EchoCanceller
 from aed_daemon.dsp.stft import db_to_power, power_to_db
+from aed_daemon.frontend.echo_canceller import CANCELLER, EchoCanceller
 
 MEASUREMENT_S, MEASUREMENT_HOP_S = 1.0, 0.1
 MIN_ERLE_DB = 15.0

@@ -20,12 +20,12 @@ from aed_daemon.diagnostics.check_result import CheckResult
 from aed_daemon.dsp.segment import Segment
 from aed_daemon.errors import UserError
 from aed_daemon.spatial.array_geometry import (
-    SPEED_OF_SOUND,
     get_array_geometry,
     make_unit_vectors,
     wrap_degrees,
 )
 from aed_daemon.spatial.noise_signature import find_channel_rotation, measure_noise_signature
+from aed_daemon.spatial.steering import SPEED_OF_SOUND
 
 SIDE_AZIMUTHS_DEG = {"front": 0.0, "left": 90.0, "back": 180.0, "right": -90.0}
 # The window around the first arrival spans a large array, and excludes most reflections.

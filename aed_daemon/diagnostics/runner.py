@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from aed_daemon.array_types import FloatArray
 from aed_daemon.audio.reference_source import create_device_source
-from aed_daemon.detection.decision import DetectorDecision
 from aed_daemon.diagnostics.audio_checks import (
     check_channels,
     check_cpu,
@@ -36,12 +35,13 @@ from aed_daemon.diagnostics.host_checks import (
 )
 from aed_daemon.dsp.segment import Segment
 from aed_daemon.errors import UserError
+from aed_daemon.events.decision import Decision
+from aed_daemon.frontend.loopback_rotation import LoopbackRotationCorrector
 from aed_daemon.protocol.messages import Event, Health, Message, parse_message
 from aed_daemon.service.command_registry import Reply
 from aed_daemon.service.daemon import Daemon
 from aed_daemon.service.launch_options import LaunchOptions
 from aed_daemon.spatial.channel_order import FAULT_PREFIX
-from aed_daemon.spatial.loopback_rotation import LoopbackRotationCorrector
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +137,7 @@ class _LiveChecks:
         working = np.compress(np.equal(health.channel_states, "ok"), health.channels).tolist()
         audio = captured.T[working or health.channels]
         yield check_sample_rate(self._arrivals, audio, sample_rate)
-        for result in check_channels(health, pipeline.unverified_channels):
+        for result in check_channels(health, pipeline.frontend.unverified_channels):
             yield result
         if health.state != "no_audio":
             yield check_noise_floor(audio, sample_rate)
@@ -223,7 +223,7 @@ class _LiveChecks:
         daemon, segments = self._daemon, asyncio.Queue[Segment]()
         start_s = daemon.pipeline.stream_time
 
-        def on_message(event: Message, decision: DetectorDecision | None) -> None:
+        def on_message(event: Message, decision: Decision | None) -> None:
             if (
                 isinstance(event, Event)
                 and decision
@@ -231,7 +231,7 @@ class _LiveChecks:
                 and event.onset > start_s
                 and event.snr_db >= MIN_CLAP_SNR_DB
                 and event.offset - event.onset < MAX_CLAP_DURATION_S
-                and len(decision.segment.audio) == len(daemon.pipeline.microphones)
+                and len(decision.segment.audio) == len(daemon.pipeline.frontend.microphones)
             ):
                 segments.put_nowait(decision.segment)
 

@@ -15,8 +15,20 @@ def compute_spatial_covariance(
 ) -> ComplexArray:
     """(channels, frames, bins) to (lowest `bin_count` bins, channels, channels)."""
     by_bin = np.ascontiguousarray(spectrum[..., :bin_count].transpose(2, 0, 1))
-    covariance: ComplexArray = by_bin @ by_bin.conj().transpose(0, 2, 1)
-    return covariance / max(spectrum.shape[1], 1)
+    return sum_outer_products(by_bin) / max(spectrum.shape[1], 1)
+
+
+def sum_outer_products(cells: ComplexArray, weights: FloatArray | None = None) -> ComplexArray:
+    """(..., channels, channels) from (..., channels, frames), with (..., frames) `weights`."""
+    conjugates = cells.conj()
+    if weights is not None:  # Complex weights avoid a slow cast for each channel.
+        conjugates *= weights[..., None, :].astype(cells.dtype)
+    return np.asarray(cells @ conjugates.mT)
+
+
+def get_channel_powers(covariance: ComplexArray) -> FloatArray:
+    """(bins, channels): the diagonals of (bins, channels, channels)."""
+    return covariance.diagonal(axis1=1, axis2=2).real
 
 
 def compute_inner_products(first: ComplexArray, second: ComplexArray) -> FloatArray:
@@ -45,6 +57,6 @@ def _load_diagonal(
     covariance: ComplexArray, loading: FloatArray | float
 ) -> tuple[ComplexArray, FloatArray]:
     """The loaded matrices at unit mean power, and their (bins, 1, 1) original mean power."""
-    mean_power = covariance.diagonal(axis1=1, axis2=2).real.mean(axis=1)[:, None, None] + 1e-30
+    mean_power = get_channel_powers(covariance).mean(axis=1)[:, None, None] + 1e-30
     identity = np.eye(covariance.shape[1], dtype=np.float32)
     return covariance / mean_power + loading * identity, mean_power

@@ -1,6 +1,5 @@
 """Endpointing: where an event ends. Live detection, clips and augmentation share it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,10 @@ HANGOVER_S = 0.305
 HANGOVER_FRAMES = seconds_to_frames(HANGOVER_S)
 # Power more than 30 dB below an event's peak is reverberation.
 END_POWER_RATIO = db_to_power(-30)
+# A sound this far below its peak has stopped, although it may still reverberate.
+DECAYED_POWER_RATIO = db_to_power(-15)
+# The duration of one jump of an event's peak.
+JUMP_FRAMES = seconds_to_frames(0.032)
 
 
 @dataclass(slots=True)
@@ -23,29 +26,39 @@ class Endpointer:
     stop_frame: int  # one past the last active frame so far
     peak_power: float = 0.0
     latest_power: float = 0.0
-    end_power_ratio: float = END_POWER_RATIO
+    has_unknown_noise: bool = False  # so that only power near the peak extends the event
+    jump_frame: int = 0  # the start of the newest jump, in which the peak at least doubled
+    peak_before_jump: float = 0.0
 
-    def add_frame(self, frame: int, excess_powers: Sequence[float]) -> None:
-        """Extend the event if a window that ends with `frame` is close enough to the peak.
+    def add_frames(self, first_frame: int, excess_powers: FloatArray) -> None:
+        """Extend the event by each frame that ends a window close enough to the peak.
 
-        `excess_powers[level]` is the mean power above the noise in the last `2**level` frames,
-        or 0 where that is not significant.
+        `excess_powers[index, level]` is the mean power above the noise in the `2**level` frames
+        that end with `first_frame + index`, or 0 where that is not significant.
         """
-        # The peak is measured over two frames, so that it does not depend on frame alignment.
-        self.latest_power = excess_powers[:2][-1]
-        if self.latest_power > self.peak_power:
-            self.peak_power = self.latest_power
-        threshold = self.end_power_ratio * self.peak_power
-        for level, power in enumerate(excess_powers):
-            if power > threshold:
-                # A window only proves that the event lasted into the window's first frame.
-                self.extend_to(frame + 1 - 2**level)
-                return
+        end_ratio = DECAYED_POWER_RATIO if self.has_unknown_noise else END_POWER_RATIO
+        for frame, powers in enumerate(excess_powers.tolist(), first_frame):
+            # The peak is measured over two frames, so that it does not depend on frame alignment.
+            self.latest_power = powers[:2][-1]
+            if self.latest_power > 2 * self.peak_power and frame >= self.jump_frame + JUMP_FRAMES:
+                self.jump_frame, self.peak_before_jump = frame, self.peak_power
+            if self.latest_power > self.peak_power:
+                self.peak_power = self.latest_power
+            threshold = end_ratio * self.peak_power
+            for level, power in enumerate(powers):
+                if power > threshold:
+                    # A window only proves that the event lasted into the window's first frame.
+                    self.extend_to(frame + 1 - 2**level)
+                    break
 
     def extend_to(self, frame: int) -> None:
         """Mark `frame` as active."""
         if frame >= self.stop_frame:
             self.stop_frame = frame + 1
+
+    @property
+    def has_decayed(self) -> bool:
+        return self.latest_power < DECAYED_POWER_RATIO * self.peak_power
 
     def has_ended(self, frame_count: int) -> bool:
         """Whether the hangover has expired after the frames before `frame_count`."""

@@ -1,5 +1,6 @@
 """The short-time Fourier transform (STFT) that detection, features and localization share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,8 +14,8 @@ HOP_S = 256 / 48_000
 # Bins above this are discarded, so that higher rates cost no more and give the same bins.
 MAX_FREQUENCY_HZ = 24_000
 BIN_WIDTH_HZ = 1 / (2 * HOP_S)
-# This many windowed frames at a time stay in the cache.
-CHUNK_FRAMES = 32
+# This many windowed samples of each channel at a time stay in the cache.
+CHUNK_SAMPLES = 16_384
 
 
 @dataclass(frozen=True)
@@ -52,23 +53,47 @@ class Stft:
 
     def compute_spectrum(self, audio: FloatArray, out: ComplexArray | None = None) -> ComplexArray:
         """(channels, samples) to (channels, frames, bins). Frame `i` spans hops `i`, `i + 1`."""
-        hop, (channels, samples) = self.hop_samples, audio.shape
-        shape, (row, sample) = (channels, max(samples // hop - 1, 0), 2 * hop), audio.strides
-        overlapping = as_strided(audio, shape, (row, hop * sample, sample), writeable=False)
-        if out is None:
-            out = np.empty((*shape[:2], self.bin_count), np.complex64)
-        for start in range(0, shape[1], CHUNK_FRAMES):
-            chunk = np.s_[:, start : start + CHUNK_FRAMES]
-            frames = np.multiply(overlapping[chunk], self.window, dtype=np.float32, order="C")
-            # Unscaled, numpy would work in float64, several times more slowly.
-            if self.bin_count == hop + 1:
-                np.fft.rfft(frames, norm="ortho", out=out[chunk])
-            else:
-                out[chunk] = np.fft.rfft(frames, norm="ortho")[..., : self.bin_count]
+        out = transform_frames(audio, self.window, self.bin_count, out)
         # A Hann window leaks a DC offset into bins 0 and 1 alone, in a known ratio.
         out[..., 1] += 0.5 * out[..., 0]
         out[..., 0] = 0
         return out
+
+
+def transform_frames(
+    audio: FloatArray, window: FloatArray, bin_count: int, out: ComplexArray | None = None
+) -> ComplexArray:
+    """The orthonormal (channels, frames, bins) STFT of (channels, samples), with 50% overlap."""
+    hop, (channel_count, sample_count) = len(window) // 2, audio.shape
+    shape, (row, sample) = (channel_count, max(sample_count // hop - 1, 0), 2 * hop), audio.strides
+    overlapping = as_strided(audio, shape, (row, hop * sample, sample), writeable=False)
+    if out is None:
+        out = np.empty((*shape[:2], bin_count), np.complex64)
+    chunk_frames = max(CHUNK_SAMPLES // len(window), 1)
+    for start in range(0, shape[1], chunk_frames):
+        chunk = np.s_[:, start : start + chunk_frames]
+        frames = np.multiply(overlapping[chunk], window, dtype=np.float32, order="C")
+        # Unscaled, numpy would work in float64, several times more slowly.
+        if bin_count == hop + 1:
+            np.fft.rfft(frames, norm="ortho", out=out[chunk])
+        else:
+            out[chunk] = np.fft.rfft(frames, norm="ortho")[..., :bin_count]
+    return out
+
+
+def invert_frames(spectrum: ComplexArray, hop: int, window: FloatArray | float = 1) -> FloatArray:
+    """The overlap-add of one channel's orthonormal (frames, bins): (frames + 1) * hop samples."""
+    heads, tails = np.split(np.fft.irfft(spectrum, 2 * hop, norm="ortho") * window, 2, axis=1)
+    heads[1:] += tails[:-1]
+    return np.concatenate((heads.ravel(), tails[-1]), dtype=np.float32)
+
+
+def compute_past_peaks(power: FloatArray, lags: Iterable[int], floor: float = 0) -> FloatArray:
+    """The greatest value at `lags` before each frame of (..., frames). Direct sound exceeds it."""
+    peaks = np.full_like(power, floor)
+    for lag in lags:
+        np.maximum(peaks[..., lag:], power[..., :-lag], out=peaks[..., lag:])
+    return peaks
 
 
 def compute_power(spectrum: ComplexArray) -> FloatArray:

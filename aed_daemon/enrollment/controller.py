@@ -11,7 +11,6 @@ from aed_daemon.config.schema import Settings
 from aed_daemon.datasets.discovery import IGNORED_PREFIXES
 from aed_daemon.datasets.example import PRE_ROLL_S
 from aed_daemon.datasets.loader import read_spans
-from aed_daemon.detection.decision import DetectorDecision
 from aed_daemon.dsp.segment import MAX_EVENT_S
 from aed_daemon.enrollment.background_sources import BackgroundSources
 from aed_daemon.enrollment.example_capture import (
@@ -26,6 +25,7 @@ from aed_daemon.enrollment.revision_counter import RevisionCounter, Subject
 from aed_daemon.enrollment.session import EnrollmentSession
 from aed_daemon.enrollment.store_status import read_store_status
 from aed_daemon.errors import RequestError
+from aed_daemon.events.decision import Decision
 from aed_daemon.protocol.messages import Event, Message
 from aed_daemon.service.command_registry import Reply, Request
 from aed_daemon.service.daemon import Daemon
@@ -116,7 +116,7 @@ class EnrollmentController:
         finally:
             await self._manager.close()
 
-    def _on_message(self, message: Message, decision: DetectorDecision | None) -> None:
+    def _on_message(self, message: Message, decision: Decision | None) -> None:
         captured = None
         is_whole = decision is not None and decision.end_reason not in ("muted", "gap")
         mixture = decision.mixture if decision and is_whole else None

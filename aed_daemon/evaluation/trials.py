@@ -21,8 +21,8 @@ from aed_daemon.datasets.loader import (
     validate_label_bounds,
 )
 from aed_daemon.datasets.pose_files import POSE_SUFFIX, read_pose_file
-from aed_daemon.detection.decision import DetectorDecision
 from aed_daemon.dsp.segment import Segment
+from aed_daemon.events.decision import Decision
 from aed_daemon.pipeline import process_recording
 from aed_daemon.protocol.messages import Event, Health, Message, Onset, Track, Update
 
@@ -138,7 +138,7 @@ def _process_file(
     """The messages of a replay, with the poses and hints that `aed record` stores beside it."""
     pose_path, top_classes = path.with_suffix(POSE_SUFFIX), {}
 
-    def observe_decision(_: Message, decision: DetectorDecision | None) -> None:
+    def observe_decision(_: Message, decision: Decision | None) -> None:
         if compare_microphones and decision and decision.kind == "event" and decision.segment:
             top_classes[decision.id] = _classify_each_microphone(decision.segment, model)
 

@@ -106,6 +106,7 @@ class ClassifiedMessage(LabelledMessage, SoundMessage):
     level_db: float
     snr_db: float
     open_set_score: float | None = None
+    ignored_labels: list[str] = field(default_factory=list)  # what `[ignore]` removed from labels
     world_azimuth_deg: float | None = None
     world_elevation_deg: float | None = None
 

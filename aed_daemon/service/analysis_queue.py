@@ -9,28 +9,17 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from aed_daemon.analysis import NO_ACTIVITY, NO_DIRECTION, NO_LEVELS, analyze_segment
+from aed_daemon.analysis.stage import NO_ACTIVITY, NO_DIRECTION, NO_LEVELS, analyze_segment
 from aed_daemon.classification.model import Model
-from aed_daemon.config.schema import Settings
-from aed_daemon.detection.decision import DetectorDecision
+from aed_daemon.config.schema import LimitSettings, Settings
+from aed_daemon.events.decision import Decision, KnownSound
 from aed_daemon.protocol.messages import UNKNOWN_LABEL, Event, Message
 from aed_daemon.service.health_monitor import HealthMonitor
 from aed_daemon.service.worker_thread import WorkerThread
 
 log = logging.getLogger(__name__)
-
-# An update that lags the audio by more than this is dropped.
-MAX_UPDATE_AGE_S = 0.5
-# After this time in the queue, an event is not separated. If it overlaps another, it then gets no
-# label, since that of the mixture would often be wrong.
-MAX_SEPARATION_WAIT_S = 1.5
-# An event that has been queued for longer than this is published without a label.
-MAX_QUEUE_WAIT_S = 3.0
-HANG_TIMEOUT_S = 10.0
-# The classifier's share of the 2 s in which the daemon exits.
-SHUTDOWN_TIMEOUT_S = 0.5
 
 # Tracebacks by stage. As text, since an exception would hold the segment in a reference cycle.
 type Failures = dict[str, str]
@@ -38,7 +27,7 @@ type Failures = dict[str, str]
 
 @dataclass(frozen=True)
 class AnalysisJob:
-    decision: DetectorDecision
+    decision: Decision
     model: Model | None
     settings: Settings
     captured_at: float  # time.monotonic() of the last sample that the decision used
@@ -48,14 +37,15 @@ class AnalysisJob:
 class AnalysisQueue:
     def __init__(
         self,
-        send_message: Callable[[Message, DetectorDecision | None], Awaitable[None]],
+        send_message: Callable[[Message, Decision | None], Awaitable[None]],
         health_monitor: HealthMonitor,
+        limits: LimitSettings,
         *,
         is_live: bool,
     ) -> None:
         self._send_message = send_message
         self._health_monitor = health_monitor
-        self._is_live = is_live
+        self._limits, self._is_live = limits, is_live
         self._queue: asyncio.Queue[AnalysisJob | Message] = asyncio.Queue()
         self._worker = WorkerThread("analysis")
         self._shutdown_deadline = asyncio.get_running_loop().create_future()
@@ -68,7 +58,7 @@ class AnalysisQueue:
 
     @property
     def is_hung(self) -> bool:
-        return self._is_live and self._worker.busy_s >= HANG_TIMEOUT_S
+        return self._is_live and self._worker.busy_s >= self._limits.classifier_hang_s
 
     def enqueue_item(self, item: AnalysisJob | Message) -> None:
         """A message needs no analysis; it is queued to keep its order."""
@@ -78,8 +68,9 @@ class AnalysisQueue:
         await self._queue.join()
 
     def begin_shutdown(self) -> None:
-        """After SHUTDOWN_TIMEOUT_S, the remaining events are published without labels."""
-        asyncio.get_running_loop().call_later(SHUTDOWN_TIMEOUT_S, self._shutdown_deadline.cancel)
+        """After `shutdown_analysis_s`, the remaining events are published without labels."""
+        timeout_s = self._limits.shutdown_analysis_s
+        asyncio.get_running_loop().call_later(timeout_s, self._shutdown_deadline.cancel)
 
     async def process_items(self) -> None:
         """Runs until it is cancelled."""
@@ -101,7 +92,7 @@ class AnalysisQueue:
             result = self._worker.submit(_analyze_job, item)
             await asyncio.wait(
                 [result, self._shutdown_deadline],
-                timeout=HANG_TIMEOUT_S if self._is_live else None,
+                timeout=self._limits.classifier_hang_s if self._is_live else None,
                 return_when=asyncio.FIRST_COMPLETED,
             )
             if result.cancel():
@@ -109,9 +100,7 @@ class AnalysisQueue:
         if not skip_reason:
             message, failures = result.result()
         elif item.decision.kind == "event":
-            message, failures = _analyze_job(replace(item, model=None))
-            assert isinstance(message, Event)
-            message = replace(message, unknown_reason=skip_reason)
+            message, failures = _analyze_job(item, skip_reason)
         else:
             return
         for stage, traceback_text in failures.items():
@@ -129,43 +118,53 @@ class AnalysisQueue:
         if has_timed_out or self.is_hung:
             report_problem("classification", "the classifier hangs")
             return "the classifier hangs"
-        if job.decision.kind == "update" and now - job.captured_at > MAX_UPDATE_AGE_S:
+        if job.decision.kind == "update" and now - job.captured_at > self._limits.update_age_s:
             report_problem("updates", "overloaded: shedding updates")
             return "overloaded"
-        if now - job.queued_at > MAX_QUEUE_WAIT_S:
+        if now - job.queued_at > self._limits.label_wait_s:
             report_problem("labels", "overloaded: publishing events without labels")
             return "overloaded"
-        is_overlapped = job.decision.mixture and job.decision.mixture.is_overlapped
-        if is_overlapped and now - job.queued_at > MAX_SEPARATION_WAIT_S:
+        # The label of the unseparated mixture would often be wrong.
+        needs_separation = job.decision.mixture and job.decision.mixture.needs_separation
+        if needs_separation and now - job.queued_at > self._limits.separation_wait_s:
             report_problem("separation", "overloaded: not separating overlapping events")
             return "overloaded"
         return None
 
 
-def _analyze_job(job: AnalysisJob) -> tuple[Message | None, Failures]:
-    """Never raises, and returns a message for every event."""
+def _analyze_job(
+    job: AnalysisJob, skip_reason: str | None = None
+) -> tuple[Message | None, Failures]:
+    """Never raises, and returns a message for every event.
+
+    With a `skip_reason` it is cheap enough for the event loop.
+    """
     decision, failures = job.decision, dict[str, str]()
 
     def record_failure(stage: str, _error: Exception) -> None:
         failures[stage] = traceback.format_exc()
 
     try:
-        return analyze_segment(decision, job.model, job.settings, record_failure), failures
+        message = analyze_segment(decision, job.model, job.settings, record_failure, skip_reason)
+        return message, failures
     except Exception as error:
         record_failure("analysis", error)
     return _make_empty_event(decision) if decision.kind == "event" else None, failures
 
 
-def _make_empty_event(decision: DetectorDecision) -> Event:
+def _make_empty_event(decision: Decision) -> Event:
+    failed = KnownSound(UNKNOWN_LABEL, 0.0, unknown_reason="the analysis failed")
+    known = decision.known_sound or failed
     return Event(
         id=decision.id,
+        track_id=decision.track_id,
         onset=float(decision.onset_s),
         offset=float(decision.offset_s),
         stream_time=float(decision.decided_s),
         end_reason=decision.end_reason,
-        label=UNKNOWN_LABEL,
-        unknown_reason="the analysis failed",
-        confidence=0.0,
+        label=known.label,
+        unknown_reason=known.unknown_reason,
+        confidence=known.confidence,
         scores={},
         **NO_DIRECTION | NO_LEVELS | NO_ACTIVITY,
     )

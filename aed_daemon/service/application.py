@@ -61,6 +61,7 @@ async def run_service(
                 daemon.stamper.run_id,
                 daemon.health_monitor,
                 lambda: daemon.settings.journal,
+                daemon.settings.limits.journal_write_s,
             )
         )
         daemon.stamper.run_id = journal.run_id

@@ -84,7 +84,9 @@ class AudioRedactor:
 
         def has_ignored_speech(other: SoundMessage) -> bool:
             """Other ignored sounds are not private, so they erase no event that they overlap."""
-            is_labelled = isinstance(other, ClassifiedMessage) and SPEECH_LABEL in other.labels
+            is_labelled = isinstance(other, ClassifiedMessage) and (
+                SPEECH_LABEL in (*other.labels, *other.ignored_labels)
+            )
             return is_labelled and SPEECH_LABEL in ignore.classes
 
         def is_hidden(event: Event) -> bool:

@@ -13,7 +13,7 @@ from aed_daemon.config.schema import IgnoreSettings, Settings
 from aed_daemon.service.worker_thread import run_in_thread
 
 # The device and the sockets were opened with these sections.
-RESTART_SECTIONS = ("audio", "service", "event_audio", "web")
+RESTART_SECTIONS = ("audio", "service", "event_audio", "web", "limits")
 
 type ConfigurationLoader = Callable[[], tuple[Settings, Model]]
 

@@ -8,14 +8,14 @@ from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import replace
 from typing import Any
 
-from aed_daemon.analysis import analyze_segment
+from aed_daemon.analysis.stage import analyze_segment
 from aed_daemon.array_types import FloatArray
 from aed_daemon.audio.reference_source import ReferencedSource
 from aed_daemon.audio.source import AudioSource
 from aed_daemon.classification.model import Model
 from aed_daemon.config.schema import Settings
-from aed_daemon.detection.decision import DetectorDecision
-from aed_daemon.message_filter import MessageFilter
+from aed_daemon.events.decision import Decision
+from aed_daemon.frontend.pose_buffer import Pose, Quaternion
 from aed_daemon.pipeline import Pipeline
 from aed_daemon.protocol.messages import EndReason, Event, Health, Message, MessageStamper, MessageT
 from aed_daemon.robot_inputs import Hint, HintKind, RobotInput
@@ -25,12 +25,10 @@ from aed_daemon.service.configuration_manager import ConfigurationManager
 from aed_daemon.service.delivery_schedule import DeliverySchedule
 from aed_daemon.service.health_monitor import HealthMonitor
 from aed_daemon.service.journal_writer import JournalWriter
-from aed_daemon.spatial.pose_buffer import Pose, Quaternion
 
 type BackgroundTask = Callable[[Daemon], Coroutine[Any, Any, None]]
 
 HEALTH_INTERVAL_S = 1.0
-MAX_LAG_S = 1.0
 # A pose from further in the future has a wrong timestamp.
 MAX_POSE_LEAD_S = 0.1
 # A source delivers audio, or repeats its outage, far more often than this.
@@ -50,10 +48,9 @@ class Daemon:
         self.configuration = ConfigurationManager(
             settings, model, source.channel_count, self.pipeline.apply_settings
         )
-        self._message_filter = MessageFilter()
         self.unmuted_labels: tuple[str, ...] = ()  # of the newest mute
         self.stamper = MessageStamper(settings.service.source)
-        self.message_observers: list[Callable[[Message, DetectorDecision | None], None]] = []
+        self.message_observers: list[Callable[[Message, Decision | None], None]] = []
         # Each receives a block and the index of its first sample.
         self.block_observers: list[Callable[[FloatArray, int], None]] = []
         self.input_observers: list[Callable[[RobotInput], None]] = []
@@ -62,7 +59,7 @@ class Daemon:
         self.journal: JournalWriter | None = None
         self.last_health = self.pipeline.get_health()
         self._analysis_queue = AnalysisQueue(
-            self.send_message, self.health_monitor, is_live=source.is_live
+            self.send_message, self.health_monitor, settings.limits, is_live=source.is_live
         )
         self._stream_task: asyncio.Task[None] | None = None
         self._heartbeat: asyncio.Handle | None = None
@@ -157,11 +154,9 @@ class Daemon:
         is_source_active = time.monotonic() - self._source_active_at < STALL_TIMEOUT_S
         return is_source_active and not self._analysis_queue.is_hung
 
-    async def send_message(
-        self, message: Message, decision: DetectorDecision | None = None
-    ) -> None:
+    async def send_message(self, message: Message, decision: Decision | None = None) -> None:
         """Stamps it, journals it if it is an event, then publishes it. Calls must not overlap."""
-        for stamped in map(self._stamp_message, self._filter_message(message)):
+        for stamped in map(self._stamp_message, self.pipeline.filter_message(message)):
             if isinstance(stamped, Event):
                 if self.journal:
                     await self.journal.append_event(stamped)
@@ -189,7 +184,7 @@ class Daemon:
         if isinstance(self.source, ReferencedSource):
             cause = self.source.reference_outage
             self.health_monitor.set_problem("reference", cause and f"no echo reference: {cause}")
-        if self.source.is_live and self._source_active_at - captured_at > MAX_LAG_S:
+        if self.source.is_live and self.lag_s > self.settings.limits.capture_lag_s:
             self.health_monitor.report_transient("lag", "overloaded: catching up with the audio")
         self._notify_observers(self.block_observers, block, first_sample)
 
@@ -223,10 +218,9 @@ class Daemon:
 
     def apply_input(self, robot_input: RobotInput) -> None:
         self.pipeline.apply_input(robot_input)
-        self._message_filter.apply_input(robot_input)
         self._notify_observers(self.input_observers, robot_input)
 
-    def _dispatch_outputs(self, outputs: Sequence[DetectorDecision | Message]) -> None:
+    def _dispatch_outputs(self, outputs: Sequence[Decision | Message]) -> None:
         """With a live source, onsets and finished messages bypass the analysis queue."""
         self._delivery_schedule.add_outputs(outputs)
         for output in outputs:
@@ -242,12 +236,9 @@ class Daemon:
                 job = AnalysisJob(output, self.model, self.settings, captured_at)
                 self._analysis_queue.enqueue_item(job)
 
-    def _publish_now(self, message: Message, decision: DetectorDecision | None) -> None:
-        for each in self._filter_message(message):
-            self._publish_message(self._stamp_message(each), decision)
-
-    def _filter_message(self, message: Message) -> list[Message]:
-        return self._message_filter.filter_message(message, self.settings.ignore)
+    def _publish_now(self, message: Message, decision: Decision | None) -> None:
+        for filtered in self.pipeline.filter_message(message):
+            self._publish_message(self._stamp_message(filtered), decision)
 
     def _publish_health(self) -> None:
         self._dispatch_outputs([self.pipeline.get_health()])
@@ -279,7 +270,7 @@ class Daemon:
         unix_origin = time.time() - time.monotonic() + self._get_stream_origin()
         return self.stamper.stamp_message(message, unix_origin)
 
-    def _publish_message(self, message: Message, decision: DetectorDecision | None) -> None:
+    def _publish_message(self, message: Message, decision: Decision | None) -> None:
         if isinstance(message, Health):
             message = self.last_health = replace(
                 self.health_monitor.annotate_health(message),

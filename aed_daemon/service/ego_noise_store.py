@@ -6,14 +6,15 @@ import io
 import logging
 import zipfile
 from collections.abc import AsyncIterator
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
-from aed_daemon.detection.ego_noise import MEMORY_BLOCKS, EgoNoiseModel
-from aed_daemon.detection.prewhitening import BandLayout
 from aed_daemon.dsp.covariance import COVARIANCE_BINS
 from aed_daemon.errors import StorageError
+from aed_daemon.noise.ego_noise import MEMORY_BLOCKS, EgoNoiseModel
+from aed_daemon.noise.prewhitening import BandLayout
 from aed_daemon.pipeline import Pipeline
 from aed_daemon.service.worker_thread import run_in_thread
 from aed_daemon.storage.atomic_write import write_atomically
@@ -32,7 +33,7 @@ class EgoNoiseStore:
 
     def __init__(self, directory: Path, pipeline: Pipeline) -> None:
         self._path, self._pipeline = directory / FILE_NAME, pipeline
-        self._memory = pipeline.ego_noise
+        self._memory = pipeline.noise.ego_noise.memory
         self._saved_state = self._get_state()
 
     def restore_memory(self) -> None:
@@ -58,7 +59,7 @@ class EgoNoiseStore:
         if self._get_state() == self._saved_state:
             return None
         self._saved_state, content = self._get_state(), io.BytesIO()
-        arrays = vars(self._memory.model) if self._memory.model else {}  # none: silent motors
+        arrays = asdict(self._memory.model) if self._memory.model else {}  # none: silent motors
         np.savez(content, identity=self._describe_input(), **arrays)
         return content.getvalue()
 
@@ -97,13 +98,13 @@ class EgoNoiseStore:
     def _describe_input(self) -> str:
         pipeline = self._pipeline
         sample_rate, positions = (
-            pipeline.stft_buffer.stft.sample_rate,
+            pipeline.frontend.buffer.stft.sample_rate,
             pipeline.settings.array.positions,
         )
-        return repr((FORMAT_VERSION, sample_rate, pipeline.microphones, positions))
+        return repr((FORMAT_VERSION, sample_rate, pipeline.frontend.microphones, positions))
 
     def _build_model(self, arrays: dict[str, np.ndarray]) -> EgoNoiseModel:
-        block_count, buffer = int(arrays.pop("block_count")), self._pipeline.stft_buffer
+        block_count, buffer = int(arrays.pop("block_count")), self._pipeline.frontend.buffer
         channel_count, bin_count = buffer.channel_count, buffer.stft.bin_count
         row_count = min(block_count, MEMORY_BLOCKS)
         expected_shapes = {

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from aed_daemon.array_types import FloatArray
-from aed_daemon.detection.decision import DetectorDecision
 from aed_daemon.dsp.window_stitcher import WindowStitcher
+from aed_daemon.events.decision import Decision
 from aed_daemon.protocol.audio_chunk import AudioChunk, StreamEndReason
 from aed_daemon.protocol.messages import (
     HIDDEN_END_REASONS,
@@ -21,7 +21,6 @@ from aed_daemon.protocol.messages import (
     Onset,
     Update,
 )
-from aed_daemon.service.analysis_queue import MAX_SEPARATION_WAIT_S
 from aed_daemon.service.audio_redaction import AudioRedactor, RedactedAudio, may_stream
 from aed_daemon.service.audio_server import AudioServer
 from aed_daemon.service.daemon import Daemon
@@ -33,8 +32,6 @@ CHUNK_INTERVAL_S = 0.4
 # Each chunk's filter is also estimated from this much streamed audio, and a pre-roll before it.
 CONTEXT_S = 1.0
 FADE_SAMPLES, EDGE_SAMPLES = round(0.032 * SAMPLE_RATE), round(FRAME_S / 2 * SAMPLE_RATE)
-# Streaming pauses while the capture or the analysis lags by more than this.
-MAX_STREAMING_LAG_S = 0.25
 # A shorter pause is no overload: it is the analysis of one long event.
 MAX_UNREPORTED_PAUSE_S = 1.0
 # Of the audio and spectra that wait for the worker.
@@ -104,7 +101,7 @@ class EventAudioService:
             for stream in list(self._published_streams):
                 self._abort_stream(stream, "shutdown")
 
-    def _on_message(self, message: Message, decision: DetectorDecision | None) -> None:
+    def _on_message(self, message: Message, decision: Decision | None) -> None:
         if isinstance(message, Onset):
             self._onsets[message.id] = message
             self._streams.setdefault(message.id, _Stream(message.id, message.onset))
@@ -121,7 +118,8 @@ class EventAudioService:
         is_queue_full = (
             self._queued_bytes and self._queued_bytes + job.byte_count > MAX_QUEUED_BYTES
         )
-        is_late = daemon.source.is_live and daemon.analysis_lag_s > MAX_SEPARATION_WAIT_S
+        max_lag_s = daemon.settings.limits.separation_wait_s
+        is_late = daemon.source.is_live and daemon.analysis_lag_s > max_lag_s
         if event.end_reason in HIDDEN_END_REASONS:
             pass
         elif is_queue_full or is_late:
@@ -158,7 +156,7 @@ class EventAudioService:
         stream = min(streams, key=lambda each: each.due_s)
         assert stream.update
         lag_s = max(daemon.lag_s, daemon.analysis_lag_s) if daemon.source.is_live else 0
-        if self._queued_bytes or lag_s > MAX_STREAMING_LAG_S:
+        if self._queued_bytes or lag_s > daemon.settings.limits.streaming_lag_s:
             if now_s - max(stream.due_s, stream.update.stream_time) > MAX_UNREPORTED_PAUSE_S:
                 daemon.health_monitor.report_transient(
                     "streamed audio", "overloaded: delaying streamed audio"
@@ -166,7 +164,7 @@ class EventAudioService:
             return
         stream.due_s = now_s + CHUNK_INTERVAL_S
         duration_s = now_s - (stream.stitcher.next_sample or 0) / SAMPLE_RATE + CONTEXT_S
-        mixture = daemon.pipeline.detector.extract_open_mixture(stream.update.id, duration_s)
+        mixture = daemon.pipeline.events.extract_open_mixture(stream.update.id, duration_s)
         if audio := _redact_audio(self._redactor, daemon, stream.update, mixture):
             self._enqueue_job(_Job(stream, stream.update, audio))
 
@@ -226,7 +224,7 @@ def observe_event_audio(daemon: Daemon, observer: Callable[[Event, RedactedAudio
     """Calls `observer` for each event that `daemon` publishes and whose audio is not hidden."""
     redactor = _attach_redactor(daemon)
 
-    def on_message(message: Message, decision: DetectorDecision | None) -> None:
+    def on_message(message: Message, decision: Decision | None) -> None:
         if isinstance(message, Event) and decision:
             audio = _redact_audio(redactor, daemon, message, decision.mixture)
             if audio:

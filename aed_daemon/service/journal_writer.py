@@ -24,8 +24,6 @@ from aed_daemon.storage.event_journal import EventJournal, link_run_id, read_pag
 
 log = logging.getLogger(__name__)
 
-# The longest that the disk can delay an event's publication.
-WRITE_TIMEOUT_S = 0.5
 OPEN_TIMEOUT_S = 5.0
 # The journal's share of the 2 s in which the daemon exits.
 CLOSE_TIMEOUT_S = 0.7
@@ -43,12 +41,13 @@ class JournalWriter:
         run_id: str,
         health_monitor: HealthMonitor,
         get_limits: Callable[[], JournalSettings],
+        write_timeout_s: float,
     ) -> None:
         self.directory = directory
         self.path = directory / JOURNAL_FILE_NAME
         self.run_id, self._started_at = run_id, time.time()
         self._health_monitor = health_monitor
-        self._get_limits = get_limits
+        self._get_limits, self._write_timeout_s = get_limits, write_timeout_s
         self._backlog: deque[Event] = deque(maxlen=MAX_BACKLOG_EVENTS)
         self._writer, self._reader = WorkerThread("journal"), WorkerThread("history")
         self._journal: EventJournal | None = None
@@ -83,7 +82,7 @@ class JournalWriter:
 
     async def append_event(self, event: Event) -> None:
         self._backlog.append(event)
-        await self._flush_backlog(WRITE_TIMEOUT_S)
+        await self._flush_backlog(self._write_timeout_s)
 
     async def read_page(self, query: Query) -> HistoryPage:
         """A client that resumes also gets the events that the disk has not accepted yet."""
@@ -105,7 +104,7 @@ class JournalWriter:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._has_fault.wait(), PRUNE_INTERVAL_S)
                 await asyncio.sleep(RETRY_INTERVAL_S)
-            await self._flush_backlog(WRITE_TIMEOUT_S)
+            await self._flush_backlog(self._write_timeout_s)
 
     async def _flush_backlog(self, timeout_s: float) -> None:
         fault: str | None = "the disk is too slow"

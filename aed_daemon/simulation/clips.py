@@ -13,7 +13,7 @@ from aed_daemon.config.schema import Settings
 from aed_daemon.datasets.discovery import LabelledRecording, find_sources, list_audio_files
 from aed_daemon.datasets.example import Recording, find_active_span
 from aed_daemon.datasets.loader import read_noise, read_sources
-from aed_daemon.detection.clip_segmentation import find_loudest_span
+from aed_daemon.dsp.clip_segmentation import find_loudest_span
 from aed_daemon.errors import InputFileError
 from aed_daemon.progress import ProgressCallback, ignore_progress, track_progress
 

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.random import Generator
 
 from aed_daemon.array_types import FloatArray
-from aed_daemon.spatial.array_geometry import SPEED_OF_SOUND, make_unit_vectors
+from aed_daemon.spatial.array_geometry import make_unit_vectors
+from aed_daemon.spatial.steering import SPEED_OF_SOUND
 
 DIFFUSE_REVERBERATION_S = 0.25
 REFLECTION_COUNT = 300

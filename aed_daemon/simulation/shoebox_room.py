@@ -9,7 +9,8 @@ from numpy.random import Generator
 from aed_daemon.array_types import FloatArray
 from aed_daemon.errors import ConfigurationError
 from aed_daemon.simulation.rooms import Room, SourcePosition
-from aed_daemon.spatial.array_geometry import SPEED_OF_SOUND, make_unit_vectors
+from aed_daemon.spatial.array_geometry import make_unit_vectors
+from aed_daemon.spatial.steering import SPEED_OF_SOUND
 
 # Length, width and height. Sources within 2.25 m of the array, and 1.35 m above it, are inside.
 SIZE_RANGE_M = (5.5, 5.0, 2.6), (7.5, 6.5, 3.2)

@@ -1,1 +1,1 @@
-"""Array geometry, direction of arrival and beamforming."""
+"""Stage 4, which tracks directions, and the localization and separation that analysis uses."""

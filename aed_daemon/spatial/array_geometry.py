@@ -8,8 +8,8 @@ import numpy as np
 
 from aed_daemon.array_types import BoolArray, FloatArray
 from aed_daemon.config.schema import ArraySettings
+from aed_daemon.spatial.steering import SPEED_OF_SOUND, compute_delay_steering
 
-SPEED_OF_SOUND = 343.0
 # An array has no aperture along an axis where its extent is under this fraction of its length.
 FLATNESS_RATIO = 0.04
 # An axis counts as level, vertical or forward within this angle. The mirror images of a source
@@ -135,8 +135,8 @@ class ArrayGeometry:
     def make_correlation_matrix(self, bin_count: int, bin_hz: float) -> FloatArray:
         """(2 * bins, lags): the inverse DFT of a cross-spectrum's real and imaginary parts."""
         delays_s = ((np.arange(LAG_COUNT) - 0.5) / ((LAG_COUNT - 3) / 2) - 1) * self.max_delay_s
-        phases = 2 * np.pi * bin_hz * np.arange(bin_count)[:, None] * delays_s
-        basis = np.stack((np.cos(phases), np.sin(phases)), axis=1, dtype=np.float32)
+        steering = compute_delay_steering(delays_s, bin_hz * np.arange(bin_count, dtype=float))
+        basis = np.stack((steering.real, steering.imag), axis=1)
         return 2 * basis.reshape(-1, LAG_COUNT)
 
     def _choose_facing(self, normal: FloatArray, front: FloatArray) -> FloatArray:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from aed_daemon.array_types import FloatArray
+from aed_daemon.frontend.stft_buffer import StftBuffer
 from aed_daemon.spatial.array_geometry import make_unit_vectors, wrap_degrees
 
 # An event's orientations are sampled this many STFT frames apart: 43 ms.
-STEP_FRAMES = 8
+SAMPLING_FRAMES = 8
 # Without an elevation, this tilt of the array changes the azimuth by up to about as much.
 MAX_TILT_DEG = 10.0
 
@@ -22,7 +23,7 @@ class ArrayRotation:
 
     def get_rotation(self, frame: float) -> FloatArray:
         """A direction at the onset, times this matrix, is that direction `frame` frames later."""
-        index = min(max(round(frame / STEP_FRAMES), 0), len(self.orientations) - 1)
+        index = min(max(round(frame / SAMPLING_FRAMES), 0), len(self.orientations) - 1)
         return np.asarray(self.orientations[0].T @ self.orientations[index])
 
     def find_step_frames(self, max_angle_deg: float) -> list[int]:
@@ -31,9 +32,19 @@ class ArrayRotation:
         min_trace = 1 + 2 * math.cos(math.radians(max_angle_deg))
         for index, orientation in enumerate(self.orientations):
             if np.vdot(reference, orientation) < min_trace:
-                frames.append(index * STEP_FRAMES)
+                frames.append(index * SAMPLING_FRAMES)
                 reference = orientation
         return frames
+
+
+def measure_rotation(buffer: StftBuffer, frames: range, now: int) -> ArrayRotation | None:
+    """The rotation during `frames`, up to the first unknown orientation."""
+    orientations = []
+    for frame in frames[::SAMPLING_FRAMES]:
+        if (orientation := buffer.get_orientation(frame, now)) is None:
+            break
+        orientations.append(orientation)
+    return ArrayRotation(np.array(orientations)) if orientations else None
 
 
 def make_yaw_rotation(yaw_deg: float) -> FloatArray:

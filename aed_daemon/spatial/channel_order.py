@@ -14,11 +14,13 @@ import numpy as np
 
 from aed_daemon.array_types import FloatArray, IntArray
 from aed_daemon.config.schema import ArraySettings
+from aed_daemon.dsp.covariance import sum_outer_products
+from aed_daemon.dsp.direct_path import select_direct_path
 from aed_daemon.dsp.segment import Segment
 from aed_daemon.dsp.stft import compute_power
 from aed_daemon.spatial.array_geometry import ArrayGeometry, get_array_geometry
-from aed_daemon.spatial.direct_path import select_direct_path
 from aed_daemon.spatial.noise_signature import find_channel_rotation
+from aed_daemon.spatial.steering import compute_delay_steering
 
 # A sound is evidence if this many direct-path cells have this SNR and this mean coherence.
 MIN_CELL_COUNT, MIN_CELL_SNR_DB, MIN_COHERENCE = 15, 10.0, 0.65
@@ -72,6 +74,12 @@ class ChannelOrderMonitor:
             cause = f"the noise signature shows channels rotated by {self._noise_rotation}"
         return cause and f"{FAULT_PREFIX}{cause}; check with `aed doctor --clap front --clap left`"
 
+    @property
+    def is_checking(self) -> bool:
+        """False once enough sounds have agreed with the configured order."""
+        has_room = len(self._sources) < MAX_SOURCE_COUNT and self._segment_count < MAX_SEGMENT_COUNT
+        return has_room or self.fault is not None
+
     def restart(self) -> None:
         """Check again, as after a gap. A fault stands until new sounds contradict it."""
         self._segment_count, self._noise_rotation = 0, self._noise_rotation or None
@@ -92,10 +100,7 @@ class ChannelOrderMonitor:
             self._microphones, self._segment_count = segment.microphones, 0
             self._sources.clear()
         self._segment_count += 1
-        if self._wavefront_fault or (
-            len(self._sources) < MAX_SOURCE_COUNT and self._segment_count <= MAX_SEGMENT_COUNT
-        ):
-            self._add_source(segment, geometry)
+        self._add_source(segment, geometry)
 
     def _sum_scores(self) -> FloatArray:
         return np.asarray(np.sum([scores for _, scores in self._sources], axis=0))
@@ -152,8 +157,8 @@ def _correlate_direct_path(segment: Segment, geometry: ArrayGeometry) -> FloatAr
     if np.average((relative_frequencies - 1) ** 2, weights=bin_weights) < MIN_RELATIVE_BANDWIDTH**2:
         return None
     phases = spectrum / (np.abs(spectrum) + 1e-20)
-    cross_spectra = (phases * weights[:, None]) @ phases.conj().mT / weights.sum()
-    inverse_dft = np.exp(-2j * np.pi * np.outer(cycles[band], LAGS))
+    cross_spectra = sum_outer_products(phases, weights / weights.sum())
+    inverse_dft = compute_delay_steering(-LAGS, cycles[band])
     correlations: FloatArray = np.tensordot(cross_spectra, inverse_dft, (0, 0)).real
     coherence = np.abs(correlations[geometry.pairs]).max(axis=1).mean()
     return correlations if coherence >= MIN_COHERENCE else None

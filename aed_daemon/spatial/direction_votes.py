@@ -12,15 +12,14 @@ import numpy as np
 
 from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray, IntArray
 from aed_daemon.dsp.covariance import compute_inner_products, compute_loaded_inverse
-from aed_daemon.dsp.stft import Stft, db_to_power
+from aed_daemon.dsp.stft import Stft, compute_past_peaks, db_to_power
+from aed_daemon.frontend.frames import STEP_FRAMES
 from aed_daemon.spatial.array_geometry import ArrayGeometry, make_unit_vectors
 from aed_daemon.spatial.steering import compute_free_steering, compute_housing_steering
 
 AZIMUTH_STEP_DEG = 5
 AZIMUTH_COUNT = 360 // AZIMUTH_STEP_DEG
 ELEVATIONS_DEG = np.array([-48.0, -30, -15, 0, 15, 30, 48])
-# The tracker takes the votes of this many STFT frames at a time: 21 ms.
-TICK_FRAMES = 4
 # A bin rises if it exceeds each of the frames this far before it. Adjacent frames overlap.
 RISE_LAGS = (2, 3, 4)
 # A tone's leakage through a Hann window, as power ratios: 1 to 3 bins away, and further.
@@ -56,10 +55,10 @@ VOTES = VoteParameters()
 
 @dataclass(slots=True)
 class DirectionVotes:
-    """The rising bins of one tick."""
+    """The rising bins of one step."""
 
     log_ratios: FloatArray  # (bins, azimuths): for a source there, against none
-    _rows: IntArray  # of those bins in `_similarities`, which several ticks share
+    _rows: IntArray  # of those bins in `_similarities`, which several steps share
     _similarities: FloatArray  # (rows, elevations, azimuths): squared cosines with the steering
     _elevations_deg: list[float]
 
@@ -91,7 +90,7 @@ class DirectionScorer:
         self._gains = prior / np.einsum("kcd,kcd->kd", steering, real_inverse @ steering)
 
     def compute_votes(self, spectrum: ComplexArray) -> list[DirectionVotes]:
-        """From (channels, frames, bins): RISE_LAGS[-1] frames of history, then whole ticks."""
+        """From (channels, frames, bins): RISE_LAGS[-1] frames of history, then whole steps."""
         channel_count, frame_count = len(spectrum), spectrum.shape[1] - RISE_LAGS[-1]
         bins, frames, vectors = self._select_rising_bins(spectrum)
         similarities = self._compute_similarities(bins, vectors)
@@ -104,7 +103,7 @@ class DirectionScorer:
         # The null hypothesis mixes an isotropic vector with a plane wave from any azimuth.
         likelihoods /= 0.5 + 0.75 / AZIMUTH_COUNT * likelihoods.sum(axis=1, keepdims=True)
         log_ratios = np.log(VOTES.source_prior * likelihoods + (1 - VOTES.source_prior))
-        bounds = np.searchsorted(frames[rows], range(0, frame_count + 1, TICK_FRAMES)).tolist()
+        bounds = np.searchsorted(frames[rows], range(0, frame_count + 1, STEP_FRAMES)).tolist()
         return [
             DirectionVotes(
                 log_ratios[start:stop], rows[start:stop], similarities, self._elevations_deg
@@ -135,7 +134,7 @@ class DirectionScorer:
         by_bin = np.ascontiguousarray(spectrum[:, :, self._bins].transpose(2, 0, 1))
         whitened = self._inverse @ by_bin
         all_energy = compute_inner_products(by_bin, whitened)
-        past = np.maximum.reduce([all_energy[:, history - lag : -lag] for lag in RISE_LAGS])
+        past = compute_past_peaks(all_energy, RISE_LAGS)[:, history:]
         energy = all_energy[:, history:]
         power = compute_inner_products(by_bin, by_bin)[:, history:]
         snr = power / self._noise_power
@@ -175,7 +174,7 @@ def _make_grid(geometry: ArrayGeometry, stft: Stft) -> tuple[FloatArray, FloatAr
         [
             (compute_housing_steering if ring == len(ELEVATIONS_DEG) else compute_free_steering)(
                 geometry.positions, directions[ring], frequencies_hz
-            ).astype(np.complex64)
+            )
             for ring in np.flatnonzero(rings)
         ],
         axis=2,

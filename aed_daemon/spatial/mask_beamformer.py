@@ -13,9 +13,10 @@ from functools import lru_cache
 import numpy as np
 
 from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray
-from aed_daemon.dsp.covariance import compute_inner_products
+from aed_daemon.dsp.covariance import compute_inner_products, sum_outer_products
 from aed_daemon.dsp.stft import compute_power
-from aed_daemon.spatial.array_geometry import SPEED_OF_SOUND, ArrayGeometry
+from aed_daemon.spatial.array_geometry import ArrayGeometry
+from aed_daemon.spatial.steering import SPEED_OF_SOUND, compute_free_steering
 
 SAMPLE_RATE = 16_000
 # The model of a source: a plane wave, a diffuse field and uncorrelated sensor noise.
@@ -38,9 +39,9 @@ def estimate_target_mask(
     `presence` is the probability that a cell holds any source, and `activity` is (sources, frames).
     """
     bin_count, channel_count, _ = spectrum.shape
-    whitener, wavenumbers = _make_diffuse_whitener(geometry, bin_count)
-    phases = wavenumbers * (geometry.positions @ directions.T).astype(np.float32)
-    steering = _multiply_real(whitener, np.cos(phases) + 1j * np.sin(phases))
+    whitener, frequencies_hz = _make_diffuse_whitener(geometry, bin_count)
+    steering = compute_free_steering(geometry.positions, directions, frequencies_hz)
+    steering = _multiply_real(whitener, steering)
     whitened = _multiply_real(whitener, spectrum)
     # For the covariance I + a a^H, the inverse and the determinant have closed forms.
     determinants = 1 + np.vecdot(steering, steering, axis=1).real.T[:, :, None]
@@ -70,13 +71,9 @@ def compute_mvdr_weights(
     """
     channel_count = spectrum.shape[1]
     compression = 1 / np.cbrt(power / (power.mean(axis=1, keepdims=True) + 1e-30) + 1e-12)
-    # Complex weights avoid a slow cast for each channel.
-    cell_weights = ((1 - mask) * active_fraction * compression).astype(np.complex64)
-    weighted = spectrum.conj()
+    interference = sum_outer_products(spectrum, (1 - mask) * active_fraction * compression)
     # The first column of the target's covariance is its relative transfer function, scaled.
-    steering = spectrum @ (weighted[:, 0] * (mask * compression**2))[:, :, None]
-    weighted *= cell_weights[:, None]
-    interference = spectrum @ weighted.mT
+    steering = spectrum @ (spectrum[:, 0].conj() * (mask * compression**2))[:, :, None]
     target_power = steering[:, 0].real
     loading = INTERFERENCE_LOADING / channel_count * np.einsum("kcc->k", interference).real[:, None]
     loading += TARGET_LOADING * channel_count * target_power + 1e-30
@@ -96,9 +93,10 @@ def _make_diffuse_whitener(
     geometry: ArrayGeometry, bin_count: int
 ) -> tuple[FloatArray, FloatArray]:
     """The (bins, channels, channels) whitener of the diffuse field and the sensor noise, and the
-    (bins, 1, 1) wavenumbers."""
+    (bins,) frequencies."""
     points = geometry.positions
-    wavenumbers = np.linspace(0, np.pi * SAMPLE_RATE / SPEED_OF_SOUND, bin_count)[:, None, None]
-    coherence = np.sinc(wavenumbers * np.linalg.norm(points[:, None] - points, axis=2) / np.pi)
+    frequencies_hz = np.linspace(0, SAMPLE_RATE / 2, bin_count)
+    delays_s = np.linalg.norm(points[:, None] - points, axis=2) / SPEED_OF_SOUND
+    coherence = np.sinc(2 * frequencies_hz[:, None, None] * delays_s)
     factor = np.linalg.cholesky(DIFFUSE_POWER * coherence + SENSOR_POWER * np.eye(len(points)))
-    return np.linalg.inv(factor).astype(np.float32), wavenumbers.astype(np.float32)
+    return np.linalg.inv(factor).astype(np.float32), frequencies_hz

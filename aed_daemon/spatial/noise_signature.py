@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from aed_daemon.array_types import ComplexArray, FloatArray
+from aed_daemon.dsp.covariance import get_channel_powers
 from aed_daemon.dsp.segment import Segment
+from aed_daemon.spatial.steering import compute_delay_steering
 
 BAND_HZ = (300.0, 6000.0)
 CANDIDATE_DELAYS_US = np.arange(-2000, 2001, 5)
@@ -19,7 +21,7 @@ def measure_noise_signature(segment: Segment) -> list[int] | None:
     None if the noise is not directional enough to tell the rotations apart with a reserve.
     """
     coherence, frequencies_hz = _compute_noise_coherence(segment)
-    steering = np.exp(2e-6j * np.pi * np.outer(CANDIDATE_DELAYS_US, frequencies_hz))
+    steering = compute_delay_steering(1e-6 * CANDIDATE_DELAYS_US, frequencies_hz).T
     signature_us: list[int] = CANDIDATE_DELAYS_US[
         (steering @ coherence[:, :, 0]).real.argmax(axis=0)
     ].tolist()
@@ -33,9 +35,9 @@ def find_channel_rotation(
     """By how many slots the microphones are rotated, or None if the noise does not tell."""
     coherence, frequencies_hz = _compute_noise_coherence(segment)
     rotations = [np.roll(signature_us, shift) for shift in range(len(signature_us))]
-    delays_us = np.array(rotations)[:, None, segment.microphones]
-    steering = np.exp(-2e-6j * np.pi * frequencies_hz[:, None] * delays_us)
-    power = np.einsum("rbi,bij,rbj->r", steering.conj(), coherence, steering).real
+    delays_us = np.array(rotations)[:, segment.microphones]
+    steering = compute_delay_steering(-1e-6 * delays_us, frequencies_hz)
+    power = np.einsum("bri,bij,brj->r", steering.conj(), coherence, steering).real
     channel_count = len(segment.microphones)
     scores = power / (len(frequencies_hz) * channel_count * (channel_count - 1))
     return int(scores.argmax()) if np.diff(np.sort(scores))[-1] >= min_margin else None
@@ -45,6 +47,6 @@ def _compute_noise_coherence(segment: Segment) -> tuple[ComplexArray, FloatArray
     """The complex coherence (bins, channels, channels) within BAND_HZ, and its frequencies."""
     band = slice(*np.searchsorted(segment.stft.frequencies_hz, BAND_HZ))
     covariance = segment.noise_covariance[band]
-    amplitudes = np.sqrt(covariance.diagonal(axis1=1, axis2=2).real)
+    amplitudes = np.sqrt(get_channel_powers(covariance))
     coherence = covariance / (amplitudes[:, :, None] * amplitudes[:, None, :])
     return coherence, segment.stft.frequencies_hz[band]

@@ -12,7 +12,7 @@ import soxr
 from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray, IntArray
 from aed_daemon.dsp.covariance import compute_inner_products
 from aed_daemon.dsp.segment import Segment
-from aed_daemon.dsp.stft import HOP_S, Stft
+from aed_daemon.dsp.stft import HOP_S, Stft, invert_frames, transform_frames
 from aed_daemon.spatial.array_geometry import ArrayGeometry
 from aed_daemon.spatial.array_rotation import ArrayRotation
 from aed_daemon.spatial.mask_beamformer import (
@@ -69,18 +69,11 @@ class Mixture:
     sources: tuple[SourceActivity, ...] = ()  # the target first; empty if it has no direction
     rotation: ArrayRotation | None = None  # None without a pose at the onset
     has_suppressed_echo: bool = False  # in `segment.spectrum`, but not in `segment.audio`
-    has_ego_noise: bool = False
     exclusive_frame_count: int | None = None  # until another event starts within the segment
 
     @property
     def is_overlapped(self) -> bool:
         return self.geometry is not None and len(self.sources) > 1
-
-    @property
-    def has_single_wavefront(self) -> bool:
-        return not (
-            self.is_overlapped or self.has_ego_noise or self.has_suppressed_echo or self.turn_frames
-        )
 
     @property
     def audio(self) -> FloatArray:
@@ -265,22 +258,17 @@ def _compute_spectrum(
 ) -> tuple[ComplexArray, int]:
     """The (bins, channels, frames) STFT at SAMPLE_RATE, and the number of samples at that rate."""
     audio = soxr.resample(audio.T, sample_rate, SAMPLE_RATE, "MQ").T
-    hop, (channel_count, sample_count) = round(frame_s * SAMPLE_RATE / 2), audio.shape
-    frame_count, window = (sample_count - 1) // hop + 2, _make_window(hop)
-    padded = np.zeros((frame_count + 1) * hop, np.float32)
-    frames = np.lib.stride_tricks.sliding_window_view(padded, 2 * hop)[::hop]
-    spectrum = np.empty((hop + 1, channel_count, frame_count), np.complex64)
-    for channel, samples in enumerate(audio):  # one at a time, which stays in the cache
-        padded[hop : hop + sample_count] = samples
-        spectrum[:, channel] = np.fft.rfft(frames * window, norm="forward").T
-    return spectrum, sample_count
+    hop, sample_count = round(frame_s * SAMPLE_RATE / 2), audio.shape[1]
+    padded = np.zeros((len(audio), (math.ceil(sample_count / hop) + 2) * hop), np.float32)
+    padded[:, hop : hop + sample_count] = audio
+    spectrum = transform_frames(padded, _make_window(hop) / (2 * hop) ** 0.5, hop + 1)
+    return np.ascontiguousarray(spectrum.transpose(2, 0, 1)), sample_count
 
 
 def _synthesize_signal(spectrum: ComplexArray) -> FloatArray:
-    """The overlap-add of one channel's (bins, frames)."""
+    """The inverse of `_compute_spectrum` for one channel's (bins, frames)."""
     hop = len(spectrum) - 1
-    frames = np.fft.irfft(spectrum.T * (2 * hop)) * _make_window(hop)
-    return np.asarray((frames[:-1, hop:] + frames[1:, :hop]).ravel())
+    return invert_frames(spectrum.T, hop, _make_window(hop) * (2 * hop) ** 0.5)[hop:]
 
 
 def _make_window(hop: int) -> FloatArray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray, IntArray
 from aed_daemon.config.schema import ArraySettings
+from aed_daemon.dsp.direct_path import DirectPath, select_direct_path
 from aed_daemon.dsp.segment import Segment
 from aed_daemon.spatial.array_geometry import (
     ArrayGeometry,
@@ -18,7 +19,6 @@ from aed_daemon.spatial.array_geometry import (
 )
 from aed_daemon.spatial.array_rotation import ArrayRotation, make_yaw_rotation
 from aed_daemon.spatial.confidence import compute_confidence_features, predict_confidence
-from aed_daemon.spatial.direct_path import DirectPath, select_direct_path
 
 # A direction with a lower confidence is nearly always wrong, and is withheld.
 MIN_CONFIDENCE = 0.05

@@ -6,14 +6,20 @@
 import numpy as np
 
 from aed_daemon.array_types import ComplexArray, FloatArray
-from aed_daemon.spatial.array_geometry import SPEED_OF_SOUND
+
+SPEED_OF_SOUND = 343.0
+
+
+def compute_delay_steering(leads_s: FloatArray, frequencies_hz: FloatArray) -> ComplexArray:
+    """(frequencies, *leads_s.shape): the response of a signal that arrives `leads_s` early."""
+    phases = np.multiply.outer(2 * np.pi * frequencies_hz, leads_s).astype(np.float32)
+    return np.asarray(np.cos(phases) + 1j * np.sin(phases))
 
 
 def compute_free_steering(
     positions: FloatArray, directions: FloatArray, frequencies_hz: FloatArray
 ) -> ComplexArray:
-    phases = _compute_wavenumbers(frequencies_hz) * (positions @ directions.T)
-    return np.asarray(np.exp(1j * phases))
+    return compute_delay_steering(positions @ directions.T / SPEED_OF_SOUND, frequencies_hz)
 
 
 def compute_housing_steering(
@@ -26,11 +32,10 @@ def compute_housing_steering(
     offsets = positions - positions.mean(axis=0)
     radii = np.linalg.norm(offsets, axis=1, keepdims=True) + 1e-9
     angles = np.arccos(np.clip(offsets / radii @ directions.T, -1, 1))
-    phases = 1j * _compute_wavenumbers(frequencies_hz) * radii
+    phases = 2j * np.pi / SPEED_OF_SOUND * frequencies_hz[:, None, None] * radii
     shadows = (2 + (1.05 + 0.95 * np.cos(1.2 * angles)) * phases) / (2 + phases)
     leads = np.where(angles < np.pi / 2, np.cos(angles), np.pi / 2 - angles)
-    return np.asarray(shadows * np.exp(phases * leads))
-
-
-def _compute_wavenumbers(frequencies_hz: FloatArray) -> FloatArray:
-    return 2 * np.pi / SPEED_OF_SOUND * frequencies_hz[:, None, None]
+    return np.asarray(
+        shadows * compute_delay_steering(radii * leads / SPEED_OF_SOUND, frequencies_hz),
+        np.complex64,
+    )

@@ -7,7 +7,6 @@ learnt for each track, since walls and the array's own housing put its energy in
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -15,26 +14,26 @@ import numpy as np
 
 from aed_daemon.array_types import FloatArray, IntArray
 from aed_daemon.dsp.stft import HOP_S
+from aed_daemon.frontend.frames import STEP_FRAMES
 from aed_daemon.spatial.array_geometry import wrap_degrees
-from aed_daemon.spatial.direction_track import (
-    GATE_STEPS,
-    MOTION,
-    DirectionTrack,
-    estimate_peak_variance,
-)
 from aed_daemon.spatial.direction_votes import (
     AZIMUTH_COUNT,
     AZIMUTH_STEP_DEG,
-    TICK_FRAMES,
     DirectionVotes,
 )
+from aed_daemon.spatial.kalman_state import (
+    GATE_STEPS,
+    MOTION,
+    KalmanState,
+    estimate_peak_variance,
+)
 
-TICK_S = TICK_FRAMES * HOP_S
+STEP_S = STEP_FRAMES * HOP_S
 
 
 @dataclass(frozen=True)
 class TrackerParameters:
-    """Evidence is a log-likelihood ratio in nats; drifts are in nats for each tick.
+    """Evidence is a log-likelihood ratio in nats; drifts are in nats for each step.
 
     The values were fitted together on simulated rooms, measured responses and real recordings.
     """
@@ -81,29 +80,29 @@ class TrackEvidence:
     age_s: float = 0.0
     hold_score: float = TRACKER.hold_threshold
     onset_score: float = 0.0
-    onset_ticks: int = 0  # for how long `onset_score` has been above zero
+    onset_steps: int = 0  # for how long `onset_score` has been above zero
     # Leaky sums of the unclaimed evidence for each azimuth, and of the track's own evidence.
     leakage: FloatArray | float = 0.0
     total: float = 1.0
 
     def test_hold(self, evidence: float) -> bool:
-        score = math.exp(-TICK_S / TRACKER.hold_memory_s) * self.hold_score
+        score = math.exp(-STEP_S / TRACKER.hold_memory_s) * self.hold_score
         score += evidence - TRACKER.hold_drift
         self.hold_score = min(max(score, 0), TRACKER.hold_threshold)
         return score > TRACKER.hold_threshold
 
     def test_onset(self, evidence: float) -> int:
-        """How many ticks ago a sound began, or 0."""
-        self.onset_ticks = self.onset_ticks + 1 if self.onset_score else 1
+        """How many steps ago a sound began, or 0."""
+        self.onset_steps = self.onset_steps + 1 if self.onset_score else 1
         self.onset_score = max(self.onset_score + evidence - TRACKER.onset_drift, 0)
         if self.onset_score <= TRACKER.resume_threshold:
             return 0
         self.onset_score = 0
-        return self.onset_ticks
+        return self.onset_steps
 
     def predict_leakage(self, evidence: float, unclaimed: FloatArray) -> FloatArray:
-        """Learn from one tick, and return the part of `unclaimed` that the track may cause."""
-        decay = math.exp(-TICK_S / TRACKER.leakage_memory_s)
+        """Learn from one step, and return the part of `unclaimed` that the track may cause."""
+        decay = math.exp(-STEP_S / TRACKER.leakage_memory_s)
         self.leakage = decay * self.leakage + np.maximum(unclaimed, 0)
         self.total = decay * self.total + evidence
         expected = TRACKER.leakage_margin * evidence / self.total * self.leakage
@@ -111,17 +110,19 @@ class TrackEvidence:
 
 
 @dataclass(frozen=True)
-class TrackObservations:
-    """What one tick showed, by track id."""
+class StepEvidence:
+    """What one step showed, by key."""
 
     evidence: dict[int, float] = field(default_factory=dict)  # of the tracks that sound
     onsets: dict[int, int] = field(default_factory=dict)  # how many STFT frames ago a sound began
 
 
-class SourceTracker:
-    def __init__(self, track_ids: Iterator[int]) -> None:
-        self._track_ids = track_ids
-        self.tracks: dict[int, DirectionTrack] = {}
+class DirectionTracker:
+    """Its tracks have keys, which are not the public track ids."""
+
+    def __init__(self) -> None:
+        self._next_key = 0
+        self.tracks: dict[int, KalmanState] = {}
         self._tests: dict[int, TrackEvidence] = {}
         self._unapplied_yaw_deg = 0.0  # the part of a turn that is less than a grid step
         self.reset_candidates()
@@ -130,18 +131,18 @@ class SourceTracker:
         """Forget the evidence for onsets."""
         for test in self._tests.values():
             test.onset_score = 0
-        # For each azimuth: the two tests for a new track, the ticks for which the first has been
+        # For each azimuth: the two tests for a new track, the steps for which the first has been
         # above zero, and the leaky sum of all bins' evidence.
         self._candidates = np.zeros((4, AZIMUTH_COUNT), np.float32)
 
-    def remove_track(self, track_id: int) -> None:
-        self.tracks.pop(track_id, None)
-        self._tests.pop(track_id, None)
+    def remove_track(self, key: int) -> None:
+        self.tracks.pop(key, None)
+        self._tests.pop(key, None)
 
     def predict_tracks(self, elapsed_s: float) -> None:
-        for track_id, track in self.tracks.items():
+        for key, track in self.tracks.items():
             track.predict_azimuth(elapsed_s)
-            self._tests[track_id].age_s += elapsed_s
+            self._tests[key].age_s += elapsed_s
 
     def rotate_tracks(self, rotation: FloatArray) -> None:
         """Follow the array's own turn, so that the Kalman filters see only the sources' motion."""
@@ -152,50 +153,52 @@ class SourceTracker:
             self._unapplied_yaw_deg -= step_count * AZIMUTH_STEP_DEG
             self._candidates = np.roll(self._candidates, step_count, axis=1)
 
-    def update_tracks(self, votes: DirectionVotes, force: bool) -> TrackObservations:
-        """Take one tick's votes. `force` lowers the threshold for a new track."""
+    def update_tracks(self, votes: DirectionVotes, force: bool) -> StepEvidence:
+        """Take one step's votes. `force` lowers the threshold for a new track."""
         log_ratios = votes.log_ratios
-        observations, total = TrackObservations(), log_ratios.sum(axis=0)
+        observations, total = StepEvidence(), log_ratios.sum(axis=0)
         owners = self._assign_bins(log_ratios, total.tolist())
         sums = _make_owner_matrix(len(self.tracks)).take(owners, axis=1).dot(log_ratios)
         unclaimed, track_sums = sums[-1], sums[:-1].tolist()
         leakage: FloatArray | float = 0.0
-        peaks = list(map(DirectionTrack.find_peak, self.tracks.values(), track_sums, strict=True))
+        peaks = list(map(KalmanState.find_peak, self.tracks.values(), track_sums, strict=True))
         strongest, second, *_ = sorted([0.0, 0.0, *(peak[0] for peak in peaks)], reverse=True)
-        for row, (track_id, track) in enumerate(self.tracks.items()):
-            (evidence, index), test = peaks[row], self._tests[track_id]
+        for row, (key, track) in enumerate(self.tracks.items()):
+            (evidence, index), test = peaks[row], self._tests[key]
             if is_strongest := evidence == strongest > 0:
                 leakage = test.predict_leakage(evidence, unclaimed)
             evidence -= TRACKER.reflection_ratio * (second if is_strongest else strongest)
             if test.test_hold(evidence):
-                observations.evidence[track_id] = evidence
+                observations.evidence[key] = evidence
                 track.correct_azimuth(track_sums[row], index)
                 track.correct_elevation(*votes.get_elevation_profile(owners == row, index))
-            if onset_ticks := test.test_onset(evidence):
-                observations.onsets[track_id] = _count_onset_frames(onset_ticks)
+            if onset_steps := test.test_onset(evidence):
+                observations.onsets[key] = _count_onset_frames(onset_steps)
 
         self._accumulate_candidates(unclaimed, total, strongest, leakage)
         candidate = self._find_candidate(force)
-        young_ids = [
-            id for id, test in self._tests.items() if test.age_s < TRACKER.max_correction_age_s
+        tentative_keys = [
+            key for key, test in self._tests.items() if test.age_s < TRACKER.max_correction_age_s
         ]
         threshold = max(TRACKER.correction_ratio * strongest, TRACKER.min_correction_evidence)
-        if young_ids:  # Against all bins, since an alias may have claimed the track's own.
-            threshold = max(threshold, 2 * self.tracks[young_ids[-1]].find_peak(total.tolist())[0])
-        if young_ids and unclaimed.max() > threshold:
-            observations.evidence[young_ids[-1]] = float(unclaimed.max())
-            self._start_track(young_ids[-1], int(unclaimed.argmax()), votes)
+        if tentative_keys:  # Against all bins, since an alias may have claimed the track's own.
+            threshold = max(
+                threshold, 2 * self.tracks[tentative_keys[-1]].find_peak(total.tolist())[0]
+            )
+        if tentative_keys and unclaimed.max() > threshold:
+            observations.evidence[tentative_keys[-1]] = float(unclaimed.max())
+            self._start_track(tentative_keys[-1], int(unclaimed.argmax()), votes)
         elif candidate is not None and len(self.tracks) < TRACKER.max_track_count:
-            track_id = next(self._track_ids)
-            score, _, tick_count, _ = self._candidates[:, candidate].tolist()
-            observations.evidence[track_id] = score
-            observations.onsets[track_id] = _count_onset_frames(tick_count)
-            self._start_track(track_id, candidate, votes)
+            key, self._next_key = self._next_key, self._next_key + 1
+            score, _, step_count, _ = self._candidates[:, candidate].tolist()
+            observations.evidence[key] = score
+            observations.onsets[key] = _count_onset_frames(step_count)
+            self._start_track(key, candidate, votes)
         return observations
 
-    def relocate_track(self, track: DirectionTrack, ticks: list[DirectionVotes]) -> None:
+    def relocate_track(self, track: KalmanState, steps: list[DirectionVotes]) -> None:
         """Correct one track from votes that the other tracks do not see."""
-        total = np.concatenate([votes.log_ratios for votes in ticks]).sum(axis=0).tolist()
+        total = np.concatenate([votes.log_ratios for votes in steps]).sum(axis=0).tolist()
         evidence, index = track.find_peak(total)
         if evidence > TRACKER.hold_threshold:
             track.correct_azimuth(total, index)
@@ -223,13 +226,13 @@ class SourceTracker:
         leakage: FloatArray | float,
     ) -> None:
         candidates = self._candidates
-        onset, masked, onset_ticks, recent = (candidates[row] for row in range(4))
-        onset_ticks[:] = np.where(onset, onset_ticks + 1, 1)
+        onset, masked, onset_steps, recent = (candidates[row] for row in range(4))
+        onset_steps[:] = np.where(onset, onset_steps + 1, 1)
         np.maximum(onset + unclaimed - leakage - TRACKER.onset_drift, 0, out=onset)
         floor = np.maximum(leakage, TRACKER.masked_reflection_ratio * strongest)
-        masked *= math.exp(-TICK_S / TRACKER.masked_memory_s)
+        masked *= math.exp(-STEP_S / TRACKER.masked_memory_s)
         masked += np.maximum(unclaimed - floor - TRACKER.masked_drift, 0)
-        recent *= math.exp(-TICK_S / TRACKER.max_onset_delay_s)
+        recent *= math.exp(-STEP_S / TRACKER.max_onset_delay_s)
         recent += total
         for track in self.tracks.values():
             radius_deg = TRACKER.min_separation_deg + 1.5 * math.sqrt(track.azimuth_variance)
@@ -251,16 +254,16 @@ class SourceTracker:
             return _resolve_alias(candidates[1], candidates[3])
         return None
 
-    def _start_track(self, track_id: int, index: int, votes: DirectionVotes) -> None:
+    def _start_track(self, key: int, index: int, votes: DirectionVotes) -> None:
         """Create the track at grid `index`, or move it there."""
         azimuth_deg = wrap_degrees(float(AZIMUTH_STEP_DEG * index))
         variance = min(
             estimate_peak_variance(self._candidates[3].tolist(), index), MOTION.max_std_deg**2
         )
-        track = self.tracks.setdefault(track_id, DirectionTrack(azimuth_deg, variance))
+        track = self.tracks.setdefault(key, KalmanState(azimuth_deg, variance))
         track.azimuth_deg, track.azimuth_variance = azimuth_deg, variance
         track.velocity_deg_s, track.elevation_scores = 0, []
-        self._tests.setdefault(track_id, TrackEvidence()).leakage = 0
+        self._tests.setdefault(key, TrackEvidence()).leakage = 0
         is_claimed = votes.log_ratios[:, index] > TRACKER.claim_threshold
         track.correct_elevation(*votes.get_elevation_profile(is_claimed, index))
         self.reset_candidates()
@@ -284,5 +287,5 @@ def _resolve_alias(scores: FloatArray, total: FloatArray) -> int:
     return int(np.where(is_candidate, total, -np.inf).argmax())
 
 
-def _count_onset_frames(tick_count: float) -> int:
-    return TICK_FRAMES * int(min(tick_count, TRACKER.max_onset_delay_s / TICK_S + 1))
+def _count_onset_frames(step_count: float) -> int:
+    return STEP_FRAMES * int(min(step_count, TRACKER.max_onset_delay_s / STEP_S + 1))

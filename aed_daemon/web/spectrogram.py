@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from aed_daemon.array_types import FloatArray
-from aed_daemon.detection.energy_segmenter import EnergySegmenter
-from aed_daemon.detection.stft_buffer import BUFFER_FRAMES
+from aed_daemon.detection.stage import DetectionStage
 from aed_daemon.dsp.stft import compute_power
+from aed_daemon.frontend.stft_buffer import BUFFER_FRAMES
 from aed_daemon.pipeline import Pipeline
 
 ROW_COUNT = 112
@@ -37,7 +37,7 @@ def compute_latest_columns(
     pipeline: Pipeline, first: int, frames_per_column: int, max_frames: int
 ) -> SpectrogramColumns:
     """The whole columns from `first` on that lie within the newest `max_frames`."""
-    stft_buffer, stft = pipeline.stft_buffer, pipeline.stft_buffer.stft
+    stft_buffer, stft = pipeline.frontend.buffer, pipeline.frontend.buffer.stft
     # Columns are indexed by stream time, which is ahead of the frame index after a gap.
     end = round(stft_buffer.get_frame_time(stft_buffer.frame_count) / stft.hop_s)
     available_frames = min(max_frames, BUFFER_FRAMES - 2, stft_buffer.frame_count)
@@ -69,12 +69,11 @@ def compute_latest_columns(
 
 def _read_frames(pipeline: Pipeline, start: int, stop: int) -> tuple[FloatArray, FloatArray]:
     """(frames, bins) of power, and (frames, levels) of MED energy over its threshold, in dB."""
-    detector = pipeline.detector
-    spectrum = pipeline.stft_buffer.get_spectrum(start, stop)
-    power = compute_power(spectrum[detector.channel_monitor.usable_channels]).mean(axis=0)
-    if not (detector.has_noise_model and isinstance(detector.segmenter, EnergySegmenter)):
+    spectrum = pipeline.frontend.buffer.get_spectrum(start, stop)
+    power = compute_power(spectrum[pipeline.frontend.channel_monitor.usable_channels]).mean(axis=0)
+    if not isinstance(pipeline.detection, DetectionStage):
         return power, np.zeros((len(power), pipeline.settings.detector.levels))
-    med = detector.segmenter.med
+    med = pipeline.detection.med
     windows = np.maximum(med.get_window_energies(start, stop), 1)
     return power, (np.log(windows) / np.log(med.thresholds.onset)).max(axis=2)
 

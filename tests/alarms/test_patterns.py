@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.signal import oaconvolve
 
-from aed_daemon.alarms.recognizer import find_clip_alarm
+from aed_daemon.alarms.stage import find_clip_alarm
 from aed_daemon.classification.model import load_model
 from aed_daemon.config.schema import ClassifierSettings
 from aed_daemon.datasets.example import Recording, classify_clip

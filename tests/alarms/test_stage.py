@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from aed_daemon.analysis import analyze_segment
+from aed_daemon.analysis.stage import analyze_segment
 from aed_daemon.config.schema import (
     ArraySettings,
     ClassifierSettings,
@@ -14,10 +14,10 @@ from aed_daemon.config.schema import (
     IgnoreSettings,
     Settings,
 )
+from aed_daemon.frontend.pose_buffer import Pose
 from aed_daemon.pipeline import Pipeline, process_recording
 from aed_daemon.protocol.messages import Message
 from aed_daemon.simulation.alarms import CADENCES_S, synthesize_keyed_tone
-from aed_daemon.spatial.pose_buffer import Pose
 from tests.support.signals import (
     GEOMETRY_SETTINGS,
     add_source,
@@ -145,7 +145,7 @@ def test_ignored_label_has_hidden_events_and_no_track():
     settings = Settings(array=MONO_SETTINGS.array, ignore=IgnoreSettings(classes=("smoke_alarm",)))
     messages = detect_messages(render_alarm("rapid"), settings, SAMPLE_RATE)
     assert {event.end_reason for event in select_messages(messages, "event")} == {"ignored"}
-    assert not select_messages(messages, "track")
+    assert not any(track.active for track in select_messages(messages, "track"))
 
 
 def test_threshold_above_the_confidence_turns_recognition_off():

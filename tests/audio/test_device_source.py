@@ -143,7 +143,7 @@ def busy_flag_path(alsa_config_path, monkeypatch, tmp_path):
 
 @asynccontextmanager
 async def capture_from_card():
-    sink, source = RecordingSink(), DeviceSource(AudioSettings("card", channels=2))
+    sink, source = RecordingSink(), DeviceSource(AudioSettings("card", channels=2), 60)
     async with asyncio.TaskGroup() as group:
         task = group.create_task(source.stream_to(sink))
         yield sink
@@ -191,7 +191,7 @@ async def test_busy_card_is_retried(busy_flag_path):
 
 async def test_unsupported_sample_rate_raises_with_a_supported_one():
     with pytest.raises(DeviceError, match=r"cannot capture at 44100 Hz; set .* such as 48000"):
-        await DeviceSource(AudioSettings("card", 44_100, 2)).stream_to(RecordingSink())
+        await DeviceSource(AudioSettings("card", 44_100, 2), 60).stream_to(RecordingSink())
 
 
 @pytest.fixture
@@ -230,7 +230,7 @@ def test_a_mono_device_that_appears_late_is_captured(
 
 async def test_batches_end_at_a_flush_and_at_the_deadline():
     """The settings are not validated here, so a batch can be longer than the test."""
-    sink, source = RecordingSink(), DeviceSource(AudioSettings("card", channels=2, batch_s=600))
+    sink, source = RecordingSink(), DeviceSource(AudioSettings("card", channels=2, batch_s=600), 60)
     sink.delivery_deadline = math.inf
     task = asyncio.create_task(source.stream_to(sink))
 

@@ -5,7 +5,7 @@ import pytest
 
 from aed_daemon.baselines import bosf
 from aed_daemon.baselines.tmed_gmm import IMPULSIVE, SUSTAINED
-from aed_daemon.detection.clip_segmentation import build_clip_segment
+from aed_daemon.dsp.clip_segmentation import build_clip_segment
 from aed_daemon.simulation.synthesizers import SAMPLE_RATE
 from aed_daemon.training.trainer import train_model
 from tests.support.simulated_datasets import (

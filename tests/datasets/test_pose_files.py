@@ -5,8 +5,8 @@ import pytest
 
 from aed_daemon.datasets.pose_files import RECORDED_HEADER, format_inputs, read_pose_file
 from aed_daemon.errors import InputFileError
+from aed_daemon.frontend.pose_buffer import Pose
 from aed_daemon.robot_inputs import Hint
-from aed_daemon.spatial.pose_buffer import Pose
 
 CLEAN = "time,qx,qy,qz,qw\n0.5,0,0,0.6,0.8\n1.5,0,0,-0.6,0.8\n"
 

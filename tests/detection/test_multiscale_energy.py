@@ -8,10 +8,10 @@ from scipy.stats import chi2
 from aed_daemon.config.schema import DetectorSettings
 from aed_daemon.detection.cfar_thresholds import CfarThresholds
 from aed_daemon.detection.multiscale_energy import MultiscaleEnergy
-from aed_daemon.detection.noise_model import NoiseModel
-from aed_daemon.detection.prewhitening import BandLayout, Prewhitener
 from aed_daemon.dsp.chi_squared import compute_chi_squared_threshold, compute_degrees_of_freedom
+from aed_daemon.dsp.noise_model import NoiseModel
 from aed_daemon.dsp.stft import Stft, compute_power
+from aed_daemon.noise.prewhitening import BandLayout, Prewhitener
 
 STFT = Stft(48_000)
 BANDS = BandLayout(STFT.bin_count)

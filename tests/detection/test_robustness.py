@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from aed_daemon.analysis import analyze_segment
+from aed_daemon.analysis.stage import analyze_segment
 from aed_daemon.config.schema import Settings
-from aed_daemon.detection.decision import DetectorDecision
+from aed_daemon.events.decision import Decision
 from aed_daemon.pipeline import Pipeline
 from tests.support.signals import (
     SAMPLE_RATE,
@@ -31,7 +31,7 @@ def run_commands(audio, *commands):
     return [
         analyze_segment(output, None, Settings())
         for output in outputs
-        if isinstance(output, DetectorDecision) and output.kind == "event"
+        if isinstance(output, Decision) and output.kind == "event"
     ]
 
 
@@ -85,7 +85,7 @@ def test_thresholds_follow_the_channel_count(rng):
     audio[2 * SAMPLE_RATE :, 1:] = 0
     pipeline = Pipeline(Settings(), SAMPLE_RATE, 6)
     pipeline.process_block(audio)
-    thresholds = pipeline.detector.segmenter.med.thresholds
+    thresholds = pipeline.detection.med.thresholds
     for _ in range(30):
         windows = np.ones((192, *thresholds.onset.shape))
         thresholds.update_statistics(windows, windows > 0)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from aed_daemon.config.schema import DetectorSettings, Settings
-from aed_daemon.detection.decision import DetectorDecision
 from aed_daemon.dsp.stft import power_to_db
+from aed_daemon.events.decision import Decision
 from aed_daemon.pipeline import Pipeline
 from aed_daemon.simulation.scene import HEAD_POSITIONS
 from tests.support.signals import generate_noise_burst, render_plane_wave, render_room_noise
@@ -38,7 +38,7 @@ class DetectorMachine(RuleBasedStateMachine):
         self.may_be_steady = False
 
     def check_outputs(self, outputs):
-        for decision in (output for output in outputs if isinstance(output, DetectorDecision)):
+        for decision in (output for output in outputs if isinstance(output, Decision)):
             assert decision.onset_s <= decision.decided_s <= self.pipeline.stream_time
             assert decision.decided_s >= self.decided_s
             self.decided_s = decision.decided_s
@@ -109,13 +109,16 @@ class DetectorMachine(RuleBasedStateMachine):
     @invariant()
     def check_noise_model_holds_no_sound(self):
         """A steady sound is noise by design, until the detector has seen it stop."""
-        if self.pipeline.detector.has_noise_model and not self.may_be_steady:
-            model = self.pipeline.detector.noise_estimator.model
+        if self.pipeline.noise.interference and not self.may_be_steady:
+            model = self.pipeline.noise.interference.stationary
             assert power_to_db(model.psd[0].sum()) < -42  # the room is at -45 dB
 
     def teardown(self):
         self.pipeline.set_muted(0)
         self.pipeline.set_moving(0)
+        for _ in range(2):  # Only sounds tell the last working channel from one with hum.
+            self.play_sound(0.3)
+            self.play_noise(0.8)
         self.play_noise(5)
         states = self.pipeline.get_health().channel_states
         assert {index for index, state in enumerate(states) if state != "ok"} == set(self.faults)

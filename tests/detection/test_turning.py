@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import soxr
 
-from aed_daemon.detection.decision import DetectorDecision
+from aed_daemon.events.decision import Decision
 from aed_daemon.pipeline import Pipeline
 from aed_daemon.robot_inputs import Hint
 from aed_daemon.spatial.array_geometry import wrap_degrees
@@ -83,11 +83,11 @@ def test_separation_follows_the_turn(rng):
     [decision] = [
         output
         for output in pipeline.process_block(render_room_noise(6, rng) + target + talker)
-        if isinstance(output, DetectorDecision) and output.kind == "event"
+        if isinstance(output, Decision) and output.kind == "event"
         if abs(output.onset_s - 3) < 0.1
     ]
     separated = decision.mixture.separated.audio
-    start = round(decision.onset_s * SAMPLE_RATE) - pipeline.stft_buffer.stft.hop_samples
+    start = round(decision.onset_s * SAMPLE_RATE) - pipeline.frontend.buffer.stft.hop_samples
     expected = soxr.resample(target[start:, 0], SAMPLE_RATE, 16_000)[: len(separated)]
     sdr_db = 20 * np.log10(expected.std() / (separated - expected).std())
     assert sdr_db > 2.5  # -5 dB with one beamformer for the whole event

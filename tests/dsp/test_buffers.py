@@ -17,13 +17,13 @@ def test_ring_buffer_returns_the_newest_entries_of_the_stream(sizes, read_count)
         np.testing.assert_array_equal(ring.read(start, stop), stream[:, start:stop])
 
 
-@pytest.mark.parametrize(("copy", "expected"), [(True, [1, 2]), (False, [3, 4])])
-def test_only_a_copy_survives_the_next_write(copy, expected):
+def test_ring_buffer_refuses_entries_that_it_has_overwritten():
     ring = RingBuffer((4,), int)
-    ring.write(0, np.array([1, 2]))
-    values = ring.read(0, 2, copy)
-    ring.write(4, np.array([3, 4]))
-    assert values.tolist() == expected
+    ring.write(0, np.arange(3))
+    ring.write(3, np.arange(3, 6))
+    assert ring.read(2, 6).tolist() == [2, 3, 4, 5]
+    with pytest.raises(IndexError, match="index 1 is overwritten"):
+        ring.read(1, 3)
 
 
 def test_stream_clock_keeps_the_times_on_both_sides_of_a_gap():

@@ -6,7 +6,7 @@ import soxr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aed_daemon.detection.clip_segmentation import build_clip_segment
+from aed_daemon.dsp.clip_segmentation import build_clip_segment
 from aed_daemon.features.descriptors import FEATURE_COUNT, compute_descriptors
 from aed_daemon.features.mel_spectrogram import MelSpectrogram, average_frame_pairs
 from aed_daemon.simulation.synthesizers import SYNTHESIZERS

@@ -9,23 +9,27 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from aed_daemon import analysis
+from aed_daemon.analysis import stage as analysis
 from aed_daemon.audio.source import PlaybackSource
 from aed_daemon.classification.model import Model
 from aed_daemon.client import Event, Health, Onset, Track, Update, UserError
-from aed_daemon.config.schema import Settings
+from aed_daemon.config.schema import LimitSettings, Settings
 from aed_daemon.pipeline import process_recording
 from aed_daemon.protocol.messages import SoundMessage
 from aed_daemon.service import analysis_queue
 from aed_daemon.service import daemon as daemon_module
 from aed_daemon.service.daemon import Daemon
 from aed_daemon.service.systemd_notify import report_to_systemd
+from aed_daemon.simulation.alarms import CADENCES_S, synthesize_keyed_tone
+from aed_daemon.storage.event_journal import EventJournal
 from tests.support.knock_scenes import SAMPLE_RATE, render_knock_scene
+from tests.support.limits import ALL_LIMITS
 from tests.support.message_factories import make_track
 from tests.support.polling import wait_until_async
 
 THREE_SOUNDS = render_knock_scene(6, (1.5, "knock"), (2.5, "hiss"), (4, "knock"))
-OVERLOAD_LAG_S = analysis_queue.MAX_UPDATE_AGE_S + 0.1
+LIMITS = LimitSettings()
+OVERLOAD_LAG_S = LIMITS.update_age_s + 0.1
 
 
 @pytest.fixture
@@ -104,42 +108,69 @@ async def test_classifier_exception_leaves_no_reference_cycle(harness, monkeypat
 
 
 async def test_hung_classifier_gives_unknown_and_stops_the_watchdog_pings(
-    harness, classifier_gate, monkeypatch
+    make_harness, classifier_gate
 ):
-    monkeypatch.setattr(analysis_queue, "HANG_TIMEOUT_S", 0.1)
-    await harness.feed_audio(THREE_SOUNDS)
+    async with make_harness(limits={"classifier_hang_s": 0.1}) as harness:
+        await harness.feed_audio(THREE_SOUNDS)
+        await wait_until_async(lambda: not harness.daemon.is_responsive)
     assert_each_onset_has_its_event_in_order(harness, 3)
     assert {event.unknown_reason for event in harness.get_published()} == {"the classifier hangs"}
-    await wait_until_async(lambda: not harness.daemon.is_responsive)
 
 
-async def test_stopping_does_not_wait_for_a_hung_classifier(
+async def test_default_limits_stop_within_2_s_although_the_classifier_and_the_disk_hang(
     make_harness, classifier_gate, monkeypatch
 ):
-    monkeypatch.setattr(analysis_queue, "SHUTDOWN_TIMEOUT_S", 0.1)
-    async with make_harness() as harness:
+    async with make_harness(real_limits=ALL_LIMITS) as harness:
+        monkeypatch.setattr(EventJournal, "append_events", lambda *_: classifier_gate.wait())
         await harness.feed_audio(THREE_SOUNDS[: round(4.1 * SAMPLE_RATE)], wait=False)
+        # The event loop's own timeouts are summed, so that a loaded host has no effect.
+        selector, timeouts_s = asyncio.get_running_loop()._selector, []
+        select = selector.select
+
+        def select_and_record(timeout_s):
+            if not (ready := select(timeout_s)):
+                timeouts_s.append(timeout_s)
+            return ready
+
+        monkeypatch.setattr(selector, "select", select_and_record)
+    assert 0 < sum(timeouts_s) < 2
     assert_each_onset_has_its_event_in_order(harness, 3)
     assert [event.end_reason for event in harness.get_published()] == ["ended", "ended", "shutdown"]
 
 
-async def test_overload_sheds_updates_first_and_is_reported(harness):
-    await harness.feed_audio(THREE_SOUNDS, late_s=OVERLOAD_LAG_S)
-    assert not harness.get_published(Update)
-    assert [event.label for event in harness.get_published()] == ["knock", "hiss", "knock"]
-    assert "shedding updates" in harness.join_health_reasons()
-    await harness.feed_audio(THREE_SOUNDS)
-    assert harness.get_published(Update)
+async def test_overload_sheds_updates_first_and_is_reported(make_harness):
+    async with make_harness(real_limits=["update_age_s"]) as harness:
+        await harness.feed_audio(THREE_SOUNDS, late_s=OVERLOAD_LAG_S)
+        assert not harness.get_published(Update)
+        assert [event.label for event in harness.get_published()] == ["knock", "hiss", "knock"]
+        assert "shedding updates" in harness.join_health_reasons()
+        await harness.feed_audio(THREE_SOUNDS, late_s=-60)
+        assert harness.get_published(Update)
 
 
-async def test_queue_backlog_sheds_labels_and_is_reported(harness, classifier_gate, monkeypatch):
-    monkeypatch.setattr(analysis_queue, "MAX_QUEUE_WAIT_S", 0.1)
-    await harness.feed_audio(THREE_SOUNDS, wait=False)
-    await asyncio.sleep(0.2)
-    classifier_gate.set()
-    await harness.daemon.wait_until_drained()
-    assert_each_onset_has_its_event_in_order(harness, 3)
-    assert harness.get_published()[-1].unknown_reason == "overloaded"
+async def test_backlog_sheds_labels_but_no_alarm_track_or_direction(
+    make_harness, classifier_gate, monkeypatch
+):
+    threads, estimate_direction = set(), analysis.estimate_direction
+    monkeypatch.setattr(
+        analysis,
+        "estimate_direction",
+        lambda *arguments: (
+            threads.add(threading.current_thread()) or estimate_direction(*arguments)
+        ),
+    )
+    tone = 0.05 * synthesize_keyed_tone(CADENCES_S["rapid"], 7, 3150, SAMPLE_RATE)
+    async with make_harness(real_limits=["label_wait_s"]) as harness:
+        await harness.feed_audio(THREE_SOUNDS, wait=False)
+        await harness.feed_audio(render_knock_scene(7) + tone[:, None], wait=False)
+        await asyncio.sleep(LIMITS.label_wait_s + 0.1)
+        classifier_gate.set()
+        await harness.daemon.wait_until_drained()
+    _, hiss, knock, *others = harness.get_published()
+    assert (hiss.unknown_reason, knock.unknown_reason) == ("overloaded", "overloaded")
+    assert None not in (knock.track_id, knock.azimuth_deg)
+    assert {event.unknown_reason for event in others if event.label == "smoke_alarm"} == {None}
+    assert threading.current_thread() not in threads
     assert "publishing events without labels" in harness.join_health_reasons()
 
 
@@ -276,15 +307,11 @@ async def test_background_task_exception_stops_the_daemon(knock_model):
         ).run(raise_error)
 
 
-@pytest.mark.parametrize("late_s", [0, OVERLOAD_LAG_S], ids=["in time", "overloaded"])
-async def test_localization_failure_costs_only_the_direction(harness, monkeypatch, late_s):
+async def test_localization_failure_costs_only_the_direction(harness, monkeypatch):
     monkeypatch.setattr(analysis, "estimate_direction", lambda *_: 1 / 0)
-    if late_s:
-        monkeypatch.setattr(analysis_queue, "MAX_QUEUE_WAIT_S", -1)
-    await harness.feed_audio(THREE_SOUNDS, late_s=late_s)
-    expected_labels = ["unknown"] * 3 if late_s else ["knock", "hiss", "knock"]
+    await harness.feed_audio(THREE_SOUNDS)
     assert [(event.label, event.azimuth_deg) for event in harness.get_published()] == [
-        (label, None) for label in expected_labels
+        (label, None) for label in ("knock", "hiss", "knock")
     ]
     assert "localization failed: ZeroDivisionError" in harness.join_health_reasons()
 
@@ -294,6 +321,7 @@ async def test_any_analysis_failure_still_closes_each_onset(harness, monkeypatch
     await harness.feed_audio(THREE_SOUNDS)
     assert_each_onset_has_its_event_in_order(harness, 3)
     assert await harness.query_history() == harness.get_published()
+    assert all(event.track_id for event in harness.get_published())
     assert "analysis failed: ZeroDivisionError" in harness.join_health_reasons()
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from aed_daemon.audio.energy_gate import EnergyGate
 from aed_daemon.config.schema import ArraySettings, Settings
-from aed_daemon.detection.decision import DetectorDecision
+from aed_daemon.events.decision import Decision
 from aed_daemon.pipeline import Pipeline
 from aed_daemon.service.delivery_schedule import DeliverySchedule
 from tests.support.knock_scenes import RING_POSITIONS, SAMPLE_RATE, render_knock_scene
@@ -28,7 +28,7 @@ def deliver_in_batches(audio):
         now_s = (index + 1) * BLOCK_S
         if gate.is_triggered(batch[-1], 0) or now_s >= deadline_s or len(batch) == BATCH_BLOCKS:
             schedule.add_outputs(outputs := pipeline.process_block(np.concatenate(batch)))
-            decisions = [each for each in outputs if isinstance(each, DetectorDecision)]
+            decisions = [each for each in outputs if isinstance(each, Decision)]
             waits += [(decision, now_s - decision.decided_s) for decision in decisions]
             batch, deadline_s = [], schedule.get_deadline_s(now_s)
             delivery_count += 1

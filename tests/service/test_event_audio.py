@@ -20,14 +20,14 @@ from aed_daemon.client import (
     Update,
     fetch_audio_async,
 )
+from aed_daemon.config.schema import LimitSettings
 from aed_daemon.service import (
-    analysis_queue,
     audio_redaction,
     audio_server,
-    event_audio,
     socket_factory,
 )
 from aed_daemon.service.key_generation import generate_keys
+from aed_daemon.simulation.alarms import CADENCES_S, synthesize_keyed_tone
 from aed_daemon.spatial import separation
 from tests.support.knock_scenes import SAMPLE_RATE, render_knock_scene
 from tests.support.overlap_scenes import (
@@ -74,9 +74,9 @@ class AudioHarness:
 @pytest.fixture
 def open_audio(make_harness):
     @asynccontextmanager
-    async def open_harness(*lines):
+    async def open_harness(*lines, **options):
         async with (
-            make_harness(ENABLED, *lines) as harness,
+            make_harness(ENABLED, *lines, **options) as harness,
             AsyncAudioSubscriber(harness.robot) as subscriber,
         ):
             audio = AudioHarness(harness, subscriber)
@@ -219,10 +219,9 @@ async def test_over_tcp_only_a_listed_curve_client_gets_audio(
             await wait_for_refusal(partial(fetch_audio_async, 1, robot))
 
 
-async def test_streaming_is_shed_first_and_the_stream_stays_whole(open_audio, monkeypatch):
+async def test_streaming_is_shed_first_and_the_stream_stays_whole(open_audio):
     mixture, talker, _ = render_overlap(has_burst=False)
-    async with open_audio() as audio:
-        monkeypatch.setattr(event_audio, "MAX_STREAMING_LAG_S", 0.25)
+    async with open_audio(real_limits=["streaming_lag_s"]) as audio:
         await audio.harness.feed_audio(mixture, late_s=0.3)
         await audio.service.jobs.join()
         (chunk,) = await audio.receive_chunks()
@@ -231,16 +230,14 @@ async def test_streaming_is_shed_first_and_the_stream_stays_whole(open_audio, mo
     assert "delaying streamed audio" in audio.harness.join_health_reasons()
 
 
-async def test_separation_is_shed_before_labels(open_audio, monkeypatch):
-    monkeypatch.setattr(analysis_queue, "MAX_SEPARATION_WAIT_S", 0)
-    monkeypatch.setattr(event_audio, "MAX_SEPARATION_WAIT_S", 0)
-    async with open_audio() as audio:
+async def test_separation_is_shed_before_labels(open_audio):
+    async with open_audio(limits={"separation_wait_s": 1e-9}) as audio:
         chunks = await audio.feed_audio(render_overlap()[0])
         await audio.harness.feed_audio(render_knock_scene(1, (0.3, "knock")) / 5)
         with pytest.raises(RequestError, match="shed under load"):
             await audio.fetch_audio(1)
     burst, talker, knock = audio.harness.get_published()
-    assert (burst.unknown_reason, talker.unknown_reason) == ("overloaded", "overloaded")
+    assert (burst.unknown_reason, talker.unknown_reason) == ("overloaded", None)  # it was alone
     assert (round(burst.azimuth_deg, -1), round(talker.azimuth_deg, -1)) == (-100, 40)
     assert knock.label == "knock"
     assert chunks[-1].end_reason == "overloaded"
@@ -248,12 +245,21 @@ async def test_separation_is_shed_before_labels(open_audio, monkeypatch):
 
 
 def test_thresholds_shed_in_the_documented_order():
-    assert (
-        event_audio.MAX_STREAMING_LAG_S
-        < analysis_queue.MAX_UPDATE_AGE_S
-        < analysis_queue.MAX_SEPARATION_WAIT_S
-        < analysis_queue.MAX_QUEUE_WAIT_S
-    )
+    limits = LimitSettings()
+    assert limits.streaming_lag_s < limits.update_age_s < limits.separation_wait_s
+    assert limits.separation_wait_s < limits.label_wait_s
+
+
+async def test_audio_streams_after_an_alarm(open_audio):
+    tone = 0.05 * synthesize_keyed_tone(CADENCES_S["rapid"], 7, 3150, SAMPLE_RATE)
+    alarm = render_knock_scene(12)
+    alarm[2 * SAMPLE_RATE :][: len(tone)] += tone[:, None]
+    async with open_audio() as audio:
+        await audio.feed_audio(alarm)
+        assert audio.harness.get_published()[-1].label == "smoke_alarm"
+        chunks = await audio.feed_audio(render_overlap(has_burst=False)[0])
+    talker = audio.harness.get_published()[-1]
+    assert len([chunk for chunk in chunks if chunk.id == talker.id and not chunk.is_last]) >= 2
 
 
 async def test_onsets_do_not_wait_for_a_blocked_separation(open_audio, monkeypatch):

@@ -67,8 +67,14 @@ async def test_unwritable_state_directory_degrades_until_it_recovers(
         assert await harness.query_history() == harness.get_published()
 
 
-async def test_hung_disk_does_not_block_publishing(harness, monkeypatch):
-    monkeypatch.setattr(journal_writer, "WRITE_TIMEOUT_S", 0.05)
+@pytest.fixture
+async def default_limit_harness(make_harness):
+    async with make_harness(real_limits=["journal_write_s"]) as harness:
+        yield harness
+
+
+async def test_hung_disk_does_not_block_publishing(default_limit_harness, monkeypatch):
+    harness = default_limit_harness
     disk_recovered, append = threading.Event(), EventJournal.append_events
     monkeypatch.setattr(
         EventJournal,

@@ -91,8 +91,8 @@ def test_device_that_is_absent_at_the_start_is_waited_for(microphone, processes)
 )
 def test_device_fault_is_reported_and_capture_resumes(microphone, processes, fault, cause):
     subscriber = processes.open_subscriber()
-    limits = {"AED_TEST_DEFAULT_LIMITS": "STALL_TIMEOUT_S" if cause == "frozen" else ""}
-    daemon = processes.start_daemon(env=limits)
+    processes.write_config(real_limits=["capture_stall_s"] if cause == "frozen" else [])
+    daemon = processes.start_daemon()
     subscriber.wait_for_message(Health, lambda health: health.stream_time > 0)
     player = microphone.play_audio(BABBLE)
     onset, child = subscriber.wait_for_message(Onset), get_capture_process(daemon)
@@ -122,7 +122,8 @@ def test_device_fault_is_reported_and_capture_resumes(microphone, processes, fau
 
 def test_suspended_daemon_reports_lost_samples_and_recovers(microphone, processes):
     subscriber = processes.open_subscriber()
-    daemon = processes.start_daemon(env={"AED_TEST_DEFAULT_LIMITS": "MAX_LAG_S STALL_TIMEOUT_S"})
+    processes.write_config(real_limits=["capture_lag_s", "capture_stall_s"])
+    daemon = processes.start_daemon()
     subscriber.wait_for_message(Health, lambda health: health.stream_time > 0)
     microphone.loop_audio(NOISE, intro=render_knock_scene(2, (1.3, "knock")))
     knock = subscriber.wait_for_message(Event)

@@ -69,7 +69,7 @@ async def test_silent_motors_are_remembered_across_a_restart(make_harness):
         await harness.feed_audio(render_knock_scene(2.5))
     assert (harness.state_directory / FILE_NAME).exists()
     async with make_harness() as harness:
-        assert harness.daemon.pipeline.ego_noise.is_silent
+        assert harness.daemon.pipeline.noise.ego_noise.memory.is_silent
 
 
 @pytest.mark.usefixtures("zero_lag")

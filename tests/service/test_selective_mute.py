@@ -1,16 +1,11 @@
 """`mute` with labels that are still reported."""
 
-import dataclasses
-
 import pytest
 
 from aed_daemon.client import Event, Onset, Track, Update
 from aed_daemon.errors import UserError
 from aed_daemon.pipeline import Pipeline
-from aed_daemon.robot_inputs import Hint
-from aed_daemon.selective_mute import SelectiveMute
 from tests.support.knock_scenes import SAMPLE_RATE, render_knock_scene
-from tests.support.message_factories import make_event
 from tests.support.signals import GEOMETRY_SETTINGS
 
 
@@ -36,18 +31,8 @@ def test_the_noise_model_learns_nothing_even_from_a_steady_sound():
     audio = render_knock_scene(12, (3.5, "hiss", 8))
     pipeline = Pipeline(GEOMETRY_SETTINGS, SAMPLE_RATE, 6)
     pipeline.process_block(audio[: 3 * SAMPLE_RATE])
-    power = pipeline.detector.noise_estimator.model.psd.sum()
+    power = pipeline.noise.interference.stationary.psd.sum()
     pipeline.set_muted(9, ("knock",))
     outputs = pipeline.process_block(audio[3 * SAMPLE_RATE : 11 * SAMPLE_RATE])
     assert any(getattr(output, "kind", None) == "event" for output in outputs)
-    assert pipeline.detector.noise_estimator.model.psd.sum() == pytest.approx(power, rel=0.05)
-
-
-def test_a_released_onset_gets_its_event_if_the_label_changes():
-    mute, event = SelectiveMute(), make_event(label="speech", onset=2.0)
-    mute.apply_input(Hint(1.0, "mute", 5.0, ("knock",)))
-    fields = {each.name: getattr(event, each.name) for each in dataclasses.fields(Update)}
-    update = Update(**fields | {"label": "knock"})
-    assert mute.filter_message(Onset(id=event.id, onset=2.0, stream_time=2.01)) == []
-    assert [each.type for each in mute.filter_message(update)] == ["onset", "update"]
-    assert [each.end_reason for each in mute.filter_message(event)] == ["muted"]
+    assert pipeline.noise.interference.stationary.psd.sum() == pytest.approx(power, rel=0.05)

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from aed_daemon.config.loader import load_settings
 from aed_daemon.config.schema import ArraySettings, Settings
 from aed_daemon.diagnostics.geometry_check import check_noise_signature
+from aed_daemon.frontend.loopback_rotation import LoopbackRotationCorrector
 from aed_daemon.pipeline import Pipeline
 from aed_daemon.spatial.array_geometry import wrap_degrees
 from aed_daemon.spatial.channel_order import ChannelOrderMonitor
-from aed_daemon.spatial.loopback_rotation import LoopbackRotationCorrector
 from aed_daemon.spatial.noise_signature import measure_noise_signature
 from tests.support.enrollment_harness import render_whistles
 from tests.support.signals import (

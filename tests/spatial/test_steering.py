@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 from scipy import special
 
-from aed_daemon.spatial.array_geometry import SPEED_OF_SOUND, make_unit_vectors
-from aed_daemon.spatial.steering import compute_free_steering, compute_housing_steering
+from aed_daemon.spatial.array_geometry import make_unit_vectors
+from aed_daemon.spatial.steering import (
+    SPEED_OF_SOUND,
+    compute_free_steering,
+    compute_housing_steering,
+)
 
 DIRECTIONS = make_unit_vectors(np.arange(0.0, 360, 15), 15.0)
 

@@ -8,6 +8,7 @@ import time
 import psutil
 
 from aed_daemon.client import Control, Event, Health, Subscriber
+from tests.support.limits import format_limits
 from tests.support.network import find_free_endpoint
 from tests.support.polling import TIMEOUT_S
 
@@ -49,8 +50,9 @@ class ProcessHarness(contextlib.ExitStack):
         self.config_path = self.home / "aed.toml"
         self.write_config()
 
-    def write_config(self, text=""):
-        self.config_path.write_text(f"{text}\n[classifier]\nunknown = false\n")
+    def write_config(self, text="", real_limits=()):
+        limits = "\n".join(format_limits(real_limits))
+        self.config_path.write_text(f"{limits}\n{text}\n[classifier]\nunknown = false\n")
 
     def start_process(self, *command, env=None, **options):
         process = subprocess.Popen(command, env=self.env | (env or {}), text=True, **options)

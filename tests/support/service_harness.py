@@ -11,6 +11,7 @@ from aed_daemon.service.application import run_service
 from aed_daemon.service.daemon import Daemon
 from aed_daemon.service.launch_options import LaunchOptions
 from tests.support.knock_scenes import RING_POSITIONS, SAMPLE_RATE
+from tests.support.limits import format_limits
 from tests.support.network import find_free_endpoint
 
 BLOCK_SAMPLES = SAMPLE_RATE // 10
@@ -27,7 +28,10 @@ class ManualSource:
 
 
 class ServiceHarness:
-    def __init__(self, directory, model_path, *lines, first_sample=0, **service):
+    def __init__(
+        self, directory, model_path, *lines, first_sample=0, real_limits=(), limits=None, **service
+    ):
+        self._limit_lines = format_limits(real_limits, **limits or {})
         self.config_path, self.state_directory = directory / "aed.toml", directory / "state"
         self.service_settings = {
             "endpoint": find_free_endpoint(),
@@ -44,7 +48,15 @@ class ServiceHarness:
         service = [f'service.{key} = "{value}"' for key, value in self.service_settings.items()]
         defaults = [f'classifier.model = "{self.model_path}"', "classifier.unknown = false"]
         self.config_path.write_text(
-            "\n".join([*defaults, f"array.positions = {RING_POSITIONS}", *service, *lines])
+            "\n".join(
+                [
+                    *defaults,
+                    f"array.positions = {RING_POSITIONS}",
+                    *service,
+                    *self._limit_lines,
+                    *lines,
+                ]
+            )
         )
 
     async def __aenter__(self):

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from aed_daemon.frontend.pose_buffer import Pose
 from aed_daemon.pipeline import process_recording
-from aed_daemon.spatial.pose_buffer import Pose
 from tests.support.signals import GEOMETRY_SETTINGS, SAMPLE_RATE, render_plane_wave
 
 CROSSFADE_SAMPLES = 480

@@ -10,12 +10,12 @@ from scipy.signal import butter, sosfilt
 from scipy.spatial.transform import Rotation
 
 from aed_daemon.array_types import FloatArray
+from aed_daemon.frontend.pose_buffer import Pose
 from aed_daemon.robot_inputs import Hint
 from aed_daemon.simulation.clips import Clip
 from aed_daemon.simulation.planner import LEAD_IN_S, TALKER_LABEL, draw_body_position
 from aed_daemon.simulation.rooms import Room
 from aed_daemon.simulation.sources import FAN_DB, SoundSource, apply_responses, scale_to_level
-from aed_daemon.spatial.pose_buffer import Pose
 from tools.accuracy.scenes import RoomSetup, SceneBuilder, SceneFile
 
 TURN_SPEED_DEG_S, TURNING_S, POSE_RATE_HZ = 120, 60, 50

@@ -18,9 +18,9 @@ from aed_daemon.baselines.tmed_gmm import (
 )
 from aed_daemon.classification.likelihoods import compute_posteriors
 from aed_daemon.datasets.example import Example
-from aed_daemon.detection.clip_segmentation import build_clip_segment
-from aed_daemon.detection.parameters import EVENTS
+from aed_daemon.dsp.clip_segmentation import build_clip_segment
 from aed_daemon.dsp.segment import MAX_IMPULSIVE_S
+from aed_daemon.events.parameters import EVENTS
 from aed_daemon.features import tmed
 from aed_daemon.progress import track_progress
 from aed_daemon.training.baselines.diagonal_gmm import fit_gmm, sample_gmm

@@ -1,0 +1,1 @@
+"""Stage 7: separation, classification, localization and level of one decision's sound."""

@@ -1,0 +1,97 @@
+"""The noise model, an immutable value: each channel's PSD, and the spatial covariance."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray, IntArray
+from aed_daemon.dsp.covariance import compute_spatial_covariance
+from aed_daemon.dsp.stft import compute_power, db_to_power, hz_to_bin, seconds_to_frames
+
+
+@dataclass(frozen=True)
+class NoiseModelParameters:
+    # In a mixture, blocks of this duration are stable enough to rank, and fit between syllables.
+    mixture_block_s: float = 0.043
+    mixture_tolerance_db: float = 1.46
+    # Bins this far below the strongest hold only leakage and rounding error.
+    empty_bin_db: float = -80.0
+    # The assumed noise level under digital silence, relative to the sound.
+    silence_floor_db: float = -70.0
+    # A codec's cutoff: a permanent fall of this depth within this width. The codec fills bins
+    # around it intermittently, up to the passband's level, so they are floored above that.
+    cutoff_depth_db: float = 30.0
+    cutoff_width_hz: float = 1500
+    cutoff_tolerance_db: float = 4.0
+    cutoff_margin_db: float = 13.0
+
+
+NOISE = NoiseModelParameters()
+SILENCE_FLOOR_RATIO = db_to_power(NOISE.silence_floor_db)
+
+
+@dataclass(frozen=True)
+class NoiseModel:
+    psd: FloatArray  # (all channels, bins)
+    covariance: ComplexArray  # (lowest bins, all channels, all channels)
+    frame_count: float  # the number of frames averaged
+    channels: IntArray  # the channels for which the model is valid, and which detection uses
+
+    @classmethod
+    def from_noise(cls, spectrum: ComplexArray) -> Self:
+        """The mean over (channels, frames, bins) of noise alone."""
+        channel_count, frame_count, _ = spectrum.shape
+        psd, covariance = compute_power(spectrum).mean(axis=1), compute_spatial_covariance(spectrum)
+        return cls(psd, covariance, frame_count, np.arange(channel_count))
+
+    @classmethod
+    def estimate_from_mixture(
+        cls, spectrum: ComplexArray, channels: IntArray | None = None
+    ) -> Self:
+        """The noise in (channels, frames, bins) that may also hold sounds, on `channels`."""
+        if channels is None:
+            channels = np.arange(len(spectrum))
+        power = compute_power(spectrum[channels]).mean(axis=0)
+        model = cls.from_noise(spectrum[:, _find_quiet_frames(power)])
+        return replace(model, psd=model.psd + SILENCE_FLOOR_RATIO * power.mean(), channels=channels)
+
+    def get_regularized(self) -> tuple[FloatArray, ComplexArray]:
+        """The positive PSD and the invertible covariance of the valid channels."""
+        psd = self.psd[self.channels]
+        psd = psd + (db_to_power(NOISE.empty_bin_db) * psd.max() + 1e-24)
+        covariance = self.covariance[:, self.channels[:, None], self.channels]
+        diagonal = np.arange(len(self.channels))
+        covariance[:, diagonal, diagonal] = 1.001 * psd[:, : len(covariance)].T
+        return psd, covariance
+
+
+def compute_cutoff_floor(psd: FloatArray) -> FloatArray:
+    """(bins,): a lower limit for the PSD around and above a codec's cutoff, and 0 elsewhere."""
+    width = hz_to_bin(NOISE.cutoff_width_hz)
+    floor = np.zeros_like(psd)
+    # For each candidate cutoff from bin 2 * width on: the level below it, and all levels above it.
+    passband = sliding_window_view(psd[width:-1], width // 2)[: len(psd) - 2 * width].min(axis=1)
+    stopband = np.maximum.accumulate(psd[::-1])[::-1][2 * width :]
+    is_cutoff = passband > db_to_power(NOISE.cutoff_depth_db) * stopband
+    if is_cutoff.any():
+        index = int(is_cutoff.argmax())
+        level = np.median(psd[max(index - width, 0) : index + width])
+        is_empty = psd < level / db_to_power(NOISE.cutoff_tolerance_db)
+        is_empty[: max(index, width)] = False
+        floor[is_empty] = level * db_to_power(NOISE.cutoff_margin_db)
+    return floor
+
+
+def _find_quiet_frames(power: FloatArray) -> BoolArray:
+    """The frames of (frames, bins) that do not differ significantly from the quietest block."""
+    width = min(seconds_to_frames(NOISE.mixture_block_s), len(power))
+    blocks = sliding_window_view(power, width, axis=0).mean(axis=2)
+    floor = np.quantile(blocks, 0.1, axis=0) + SILENCE_FLOOR_RATIO * power.mean() + 1e-30
+    levels = (blocks / (floor + compute_cutoff_floor(power.mean(axis=0)))).mean(axis=1)
+    is_loud = levels > db_to_power(NOISE.mixture_tolerance_db) * np.quantile(levels, 0.1)
+    # A frame is quiet if it is in no loud block, or in the quietest block.
+    is_quiet: BoolArray = np.convolve(is_loud, np.ones(width)) == 0
+    is_quiet[levels.argmin() :][:width] = True
+    return is_quiet

@@ -1,0 +1,1 @@
+"""Stage 1: channel order and health, echo cancellation, the STFT and poses."""
