@@ -1,4 +1,4 @@
-"""The array's recent orientations in the world, by stream time.
+"""The array's recent orientations and positions in the world, by stream time.
 
 A query states the time at which it is made, and sees only the poses received before then. A
 replay can therefore add poses ahead of the audio and still reproduce a live run. The quaternion
@@ -28,6 +28,8 @@ HISTORY_S = 15.0
 VELOCITY_WINDOW_S = 0.04
 # Accepts components that were rounded to two decimals.
 NORM_TOLERANCE = 0.02
+# Exceeds any coordinate on Earth.
+MAX_DISTANCE_M = 1e8
 # The array is turning if it exceeds this speed over either window. The longer one bridges a
 # reversal, and covers the reverberation of the motors.
 MIN_TURNING_SPEED_DEG_S, TURNING_WINDOWS_S = 5.0, (0.1, 0.4)
@@ -43,6 +45,7 @@ class Pose(NamedTuple):
     time_s: float
     quaternion: Quaternion
     received_s: float
+    position: tuple[float, ...] = ()  # x, y, z in metres, if known
 
 
 class PoseBuffer:
@@ -55,7 +58,7 @@ class PoseBuffer:
 
     def add_pose(self, pose: Pose) -> None:
         """Add poses in the order of reception. One that is older than the last is dropped."""
-        time_s, quaternion, received_s = pose
+        time_s, quaternion, received_s, position = pose
         earliest_s = self._poses[-1].time_s + MIN_INTERVAL_S if self._poses else -math.inf
         problem, norm = None, math.hypot(*quaternion)
         if not -MAX_DELAY_S <= time_s - received_s <= MAX_LEAD_S:
@@ -65,12 +68,14 @@ class PoseBuffer:
             problem = "the quaternion is not finite"
         elif abs(norm - 1) > NORM_TOLERANCE:
             problem = "the quaternion does not have unit length"
+        elif not math.hypot(*position) < MAX_DISTANCE_M:
+            problem = f"the position is not finite, or over {MAX_DISTANCE_M:g} m from the origin"
         if time_s < earliest_s:
             return
         if problem:
             self._problems.append((received_s, problem))
         unit = () if problem else tuple(value / norm for value in quaternion)
-        self._poses.append(Pose(time_s, unit, received_s))
+        self._poses.append(Pose(time_s, unit, received_s, () if problem else position))
 
     def discard_history(self, now_s: float) -> None:
         """The newest pose stays, so that it can be reported as stale."""
@@ -85,6 +90,13 @@ class PoseBuffer:
         x, y, z, w = quaternion
         cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
         return np.asarray(np.eye(3) + 2 * w * cross + 2 * cross @ cross)
+
+    def get_position(self, time_s: float, now_s: float) -> FloatArray | None:
+        """That of the last pose up to `time_s`, since a robot travels little between two poses."""
+        index = bisect_right(self._poses, time_s, hi=self._count_received(now_s), key=_get_time)
+        pose = self._poses[index - 1] if index else None
+        is_known = pose and pose.position and time_s - pose.time_s <= MAX_AGE_S
+        return np.array(pose.position) if pose and is_known else None
 
     def is_turning(self, now_s: float) -> bool | None:
         """None without a recent pose."""
