@@ -106,37 +106,44 @@ class ChannelMonitor:
         self.is_silent = not power.any() and not self._has_invalid_samples.any()
         if self.is_silent:
             return
+        faults: dict[ChannelState, BoolArray] = {
+            "nan": self._has_invalid_samples,
+            "stuck": (power == 0) & (audio[:, 0] != 0),
+            "dead": power == 0,
+            "copy": find_duplicate_channels(audio[:, -INSPECTED_SAMPLES:]),
+        }
+        # A channel with one of these hard faults is no reference for the others.
+        is_reference = ~np.any(list(faults.values()), axis=0)
+        spectrum = spectrum[:, ::FRAME_STRIDE]
+        if not is_reference.all():
+            spectrum = spectrum * is_reference[:, None, None]
         # The interquartile and 90% ranges are levels that no click affects. Zeros, from a dropout
         # or a very quiet room, can fill one of the two by chance, but not both.
         tails = samples.shape[1] // np.array([4, 20])
         levels = np.square(samples[:, -1 - tails] - samples[:, tails])
-        median = np.sort(levels, axis=0)[(len(levels) - 1) // 2]
+        reference_levels = np.sort(levels[is_reference] if is_reference.any() else levels, axis=0)
+        median = reference_levels[(len(reference_levels) - 1) // 2]
         is_loud = ((levels > db_to_power(CHANNELS.loud_db) * median) & (median > 0)).all(axis=1)
         is_quiet = (levels < db_to_power(CHANNELS.dead_db) * median).all(axis=1)
         clipped_fraction = (np.abs(samples) >= CHANNELS.clipping_amplitude).mean(axis=1)
         is_unconnected = is_noisy = is_receiving = np.zeros_like(is_loud)
-        coherence = _compute_coherence(spectrum[:, ::FRAME_STRIDE])
+        coherence = _compute_coherence(spectrum)
         floor = np.minimum(power, 2 * self._coherent_power)
         np.copyto(self._coherent_power, floor, where=coherence > CHANNELS.min_coherence)
         is_proven = self._has_received_sound & self.is_verified
         # Usually all channels are proven and coherent, and need no further test.
         if not (is_proven & (coherence > CHANNELS.min_coherence) & ~is_quiet).all():
-            features = _extract_features(spectrum[:, ::FRAME_STRIDE], coherence)
+            features = _extract_features(spectrum, coherence)
             # If a channel still receives the same noise, it is the others that have changed.
             change = np.maximum(power, 1e-30) / np.maximum(self._coherent_power, 1e-30)
             tolerance = db_to_power(CHANNELS.min_variation_db)
             is_unchanged = features.is_coloured & (change < tolerance) & (change * tolerance > 1)
             is_unconnected = self._find_unconnected_channels(features, is_unchanged, skip_debounce)
-            is_noisy = self._find_noisy_channels(features, is_loud & ~is_unchanged)
+            is_noisy = self._find_noisy_channels(features, is_loud & ~is_unchanged, is_reference)
             is_receiving = features.has_shared_sound
-        faults: dict[ChannelState, BoolArray] = {
-            "nan": self._has_invalid_samples,
-            "stuck": (power == 0) & (audio[:, 0] != 0),
-            "dead": (power == 0) | is_unconnected | (is_quiet & ~is_receiving),
-            "copy": find_duplicate_channels(audio[:, -INSPECTED_SAMPLES:]),
-            "clipping": clipped_fraction > CHANNELS.max_clipped_fraction,
-            "noise": is_noisy,
-        }
+        faults["dead"] |= is_reference & (is_unconnected | (is_quiet & ~is_receiving))
+        faults["clipping"] = clipped_fraction > CHANNELS.max_clipped_fraction
+        faults["noise"] = is_noisy
         for index, (last_state, run_length) in enumerate(self._state_runs):
             found = [name for name, has_fault in faults.items() if has_fault[index]]
             state: ChannelState = found[0] if found else "ok"
@@ -167,14 +174,16 @@ class ChannelMonitor:
         )
         return self._missed_sound_counts >= DEBOUNCE_COUNT
 
-    def _find_noisy_channels(self, features: ChannelFeatures, is_loud: BoolArray) -> BoolArray:
+    def _find_noisy_channels(
+        self, features: ChannelFeatures, is_loud: BoolArray, is_reference: BoolArray
+    ) -> BoolArray:
         """Incoherent channels, judged only against channels that are known to receive sound."""
         is_incoherent = features.coherence < CHANNELS.max_noise_coherence
         if (receiving_count := np.count_nonzero(features.has_shared_sound)) >= 2:
             is_majority = 2 * receiving_count >= len(is_loud)
             return np.asarray(is_incoherent & (is_loud | is_majority | ~features.is_coloured))
         is_connected = self._has_received_sound & (self._missed_sound_counts < DEBOUNCE_COUNT)
-        references = is_connected & ~is_loud & (np.array(self.states) == "ok")
+        references = is_reference & is_connected & ~is_loud & (np.array(self.states) == "ok")
         # Against references with only white noise, a coloured signal is the last working channel.
         has_reference = (references & features.is_coloured).any() | (
             references.any() & ~features.is_coloured

@@ -1,6 +1,9 @@
+from itertools import combinations_with_replacement
+
 import numpy as np
 import pytest
 
+from aed_daemon.config.schema import Settings
 from aed_daemon.dsp.stft import Stft
 from aed_daemon.frontend.channel_monitor import ChannelMonitor
 from tests.support.signals import (
@@ -103,3 +106,12 @@ def test_the_last_connected_microphone_is_not_blamed_when_the_others_are_unplugg
     unplugged[:] = 1e-4 * rng.standard_normal(unplugged.shape)
     *_, health = detect_messages(audio, message_type="health")
     assert health.channel_states == ["ok", *["dead"] * 5]
+
+
+@pytest.mark.parametrize("faults", list(combinations_with_replacement(["dead", "stuck", "nan"], 3)))
+def test_channels_with_a_hard_fault_are_no_reference_for_the_last_working_one(rng, faults):
+    audio = add_source(render_room_noise(6, rng), 3.2, generate_noise_burst(0.3, rng))[:, :4]
+    for channel, fault in enumerate(faults, 1):
+        audio[round(1.5 * SAMPLE_RATE) :, channel] = FAULTS[fault](audio, rng)
+    *_, health = detect_messages(audio, Settings(), message_type="health")
+    assert health.channel_states == ["ok", *faults]
