@@ -1,6 +1,7 @@
 """The multiple energy detector (MED): prewhitening, the energy pyramid and its thresholds."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,12 @@ from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray
 from aed_daemon.config.schema import DetectorSettings
 from aed_daemon.detection.activity import LOOKBACK_FRAMES, Energies
 from aed_daemon.detection.cfar_thresholds import CfarThresholds
+from aed_daemon.detection.med_kernels import (
+    find_peak_powers,
+    has_crossing,
+    mask_rotations,
+    measure_excess,
+)
 from aed_daemon.detection.multiscale_energy import MultiscaleEnergy, seconds_to_level
 from aed_daemon.detection.parameters import ACTIVITY, ROTATION, STATIONARITY
 from aed_daemon.dsp.stft import db_to_power, seconds_to_frames
@@ -102,21 +109,19 @@ class MultipleEnergyDetector:
         windows = self._pyramid.get_window_energies(start, self._pyramid.frame_count)
         if is_turning:
             self._last_rotation_frame = self._pyramid.frame_count - 1
-        if not (force_output or (windows > self._gate).any()):
+        if not (force_output or has_crossing(windows, self._gate)):
             return None
-        frames = np.arange(start, self._pyramid.frame_count)
-        total = np.minimum(windows[:, ROTATION_LEVEL, TOTAL_ENERGY_COLUMN], 1)
-        has_rotated = -windows[:, ROTATION_LEVEL, NOISE_DIRECTION_COLUMN] < (
-            ROTATION_ENERGY_RATIO * total
+        is_valid = np.ones((len(windows), self._level_count, self._column_count), bool)
+        self._last_rotation_frame = start + mask_rotations(
+            windows[:, ROTATION_LEVEL, TOTAL_ENERGY_COLUMN],
+            windows[:, ROTATION_LEVEL, NOISE_DIRECTION_COLUMN],
+            ROTATION_ENERGY_RATIO,
+            self._first_frame + 2**ROTATION_LEVEL - start,
+            self._last_rotation_frame - start,
+            ROTATION_RECOVERY_FRAMES,
+            is_valid[:, :, self.bands.spatial_columns],
         )
-        has_rotated &= frames >= self._first_frame + 2**ROTATION_LEVEL
-        has_rotated |= is_turning
-        rotations = np.maximum.accumulate(np.where(has_rotated, frames, self._last_rotation_frame))
-        self._last_rotation_frame = int(rotations[-1])
         windows = windows[:, : self._level_count, : self._column_count]
-        is_valid = np.ones(windows.shape, bool)
-        is_settled = (frames - rotations)[:, None] > ROTATION_RECOVERY_FRAMES + self.window_lengths
-        is_valid[:, :, self.bands.spatial_columns] = is_settled[:, :, None]
         return WindowBlock(start, windows, is_valid)
 
     def get_window_energies(self, start: int, stop: int) -> FloatArray:
@@ -130,22 +135,28 @@ class MultipleEnergyDetector:
 
     def measure_energies(self, block: WindowBlock, hold: FloatArray) -> Energies:
         """Only the columns that exceed `hold` count. `is_sounding` is left for the caller."""
-        windows = block.energies[:, :HOLD_LEVEL_COUNT]
-        is_held = (windows > hold[:HOLD_LEVEL_COUNT]) & block.is_valid[:, :HOLD_LEVEL_COUNT]
-        # numpy reduces a leading axis much faster than a short trailing one.
-        by_column = ((windows - 1) * self._unit_powers * is_held).transpose(2, 0, 1).copy()
-        bands, stop = self.bands.band_columns, block.start_frame + len(windows)
-        recent = self.get_frame_energies(block.start_frame - LOOKBACK_FRAMES, stop)[:, bands]
-        # A noise source that moves raises only the spatial columns.
-        short = np.s_[:, :3, self.bands.spectral_columns]
-        return Energies(
-            block.start_frame,
-            excess_powers=by_column.max(axis=0),
-            peak_powers=((recent - 1) * self._unit_powers[bands]).max(axis=1),
-            snrs=windows[short][:, -1].max(axis=1),
-            is_raised=np.asarray(is_held[short].any(axis=(1, 2))),
-            is_sounding=np.zeros(len(windows), bool),
+        start, (frame_count, level_count, _) = block.start_frame, block.energies.shape
+        energies = Energies(
+            start,
+            excess_powers=np.empty((frame_count, min(level_count, HOLD_LEVEL_COUNT))),
+            peak_powers=np.empty(LOOKBACK_FRAMES + frame_count),
+            snrs=np.empty(frame_count),
+            is_raised=np.empty(frame_count, bool),
+            is_sounding=np.zeros(frame_count, bool),
         )
+        measure_excess(
+            block.energies,
+            block.is_valid,
+            hold,
+            self._unit_powers,
+            self.bands.spectral_columns.stop,
+            energies.excess_powers,
+            energies.snrs,
+            energies.is_raised,
+        )
+        recent = self._pyramid.get_frame_energies(start - LOOKBACK_FRAMES, start + frame_count)
+        find_peak_powers(recent, self._unit_powers[self.bands.band_columns], energies.peak_powers)
+        return energies
 
     def is_stationary(self, frames: range, min_steady_ratio: float) -> bool:
         """Whether the level in each band was steady in `frames`.
@@ -156,7 +167,7 @@ class MultipleEnergyDetector:
         energies = self.get_frame_energies(frames.start, frames.stop)[:, columns]
         block_frames = seconds_to_frames(STATIONARITY.block_s)
         levels = energies.reshape(-1, block_frames, energies.shape[1]).mean(axis=1)
-        quietest, median = np.quantile(levels, (0.1, 0.5), axis=0)
+        quietest, median = _make_quantile_matrix(len(levels)) @ np.sort(levels, axis=0)
         random_spread = 1 + self.bands.column_widths[columns] ** -0.5
         tolerance = db_to_power(STATIONARITY.tolerance_db) * random_spread
         steady_power = np.maximum(quietest - 1, 0) @ self._unit_powers[columns]
@@ -175,7 +186,7 @@ class MultipleEnergyDetector:
 
     def _set_prewhitener(self, interference: Interference) -> None:
         # (columns,): the acoustic power that a unit of excess energy stands for.
-        self._unit_powers = powers = interference.prewhitener.noise_power.copy()
+        self._unit_powers = powers = interference.prewhitener.noise_power.astype(float)
         powers[self.bands.spatial_columns] /= db_to_power(ACTIVITY.spatial_gain_db)
         powers[self.bands.broadband_column] = powers[self.bands.band_columns].min()
         ids = tuple(source.event_id for source in interference.steady_sources)
@@ -206,3 +217,10 @@ class MultipleEnergyDetector:
         self._gate[: self._level_count, : self._column_count] = self.thresholds.stationary_hold
         if self.prewhitener.is_noise_directional:
             self._gate[ROTATION_LEVEL, NOISE_DIRECTION_COLUMN] = -ROTATION_ENERGY_RATIO
+
+
+@cache
+def _make_quantile_matrix(value_count: int) -> FloatArray:
+    """Interpolates the quantiles 0.1 and 0.5 of sorted values. `np.quantile` is far slower."""
+    ranks = np.array([[0.1], [0.5]]) * (value_count - 1)
+    return np.asarray(np.maximum(1 - np.abs(np.arange(value_count) - ranks), 0))

@@ -5,7 +5,10 @@ import math
 import numpy as np
 
 from aed_daemon.array_types import FloatArray
+from aed_daemon.compilation import require_compiled
 from aed_daemon.dsp.stft import HOP_S
+
+require_compiled(__file__)
 
 
 def seconds_to_level(window_s: float) -> int:
@@ -24,42 +27,49 @@ class MultiscaleEnergy:
     ) -> None:
         self.window_lengths = 2 ** np.arange(level_count)
         self.frame_count = first_frame
-        self._scales = 1 / self.window_lengths[:, None]
-        self._capacity = buffer_frames + 2**level_count
+        self._level_count, self._capacity = level_count, buffer_frames + 2**level_count
         # Row `i`, modulo the capacity, is the sum of the frames before frame `i`.
         self._cumulative_sums = np.zeros((self._capacity, column_count))
-        self._offsets = np.arange(1, buffer_frames + 1)[:, None] - np.r_[0, self.window_lengths]
 
     def restart_at(self, frame: int) -> None:
-        self._cumulative_sums.fill(0)
+        self._cumulative_sums[:, :] = 0
         self.frame_count = frame
 
     def append_energies(self, energies: FloatArray) -> None:
         """Add (frames, columns)."""
-        row = self.frame_count % self._capacity
-        count = min(self._capacity - 1 - row, len(energies))
-        if count:
-            sums = self._cumulative_sums[row : row + count + 1]
-            sums[1:] = energies[:count]
-            np.add.accumulate(sums, out=sums)
-        else:  # Rebasing the sums at each wrap-around bounds their rounding error.
-            self._cumulative_sums -= self._cumulative_sums[row].copy()
-            self._cumulative_sums[0] = energies[0]
-            count = 1
-        self.frame_count += count
-        if count < len(energies):
-            self.append_energies(energies[count:])
+        sums = self._cumulative_sums
+        for index in range(energies.shape[0]):
+            previous = self._find_row(self.frame_count)
+            self.frame_count += 1
+            row = self._find_row(self.frame_count)
+            if row == 0:  # Rebasing the sums at each wrap-around bounds their rounding error.
+                for other in range(self._capacity):
+                    for column in range(sums.shape[1]):
+                        sums[other, column] -= sums[previous, column]
+            for column in range(sums.shape[1]):
+                sums[row, column] = sums[previous, column] + energies[index, column]
 
     def get_window_energies(self, start: int, stop: int) -> FloatArray:
         """(frames, levels, columns): the windows that end with each of those frames."""
-        rows = self._offsets[: stop - start] + start % self._capacity
-        sums = self._cumulative_sums.take(rows, 0, mode="wrap")
-        means: FloatArray = sums[:, :1] - sums[:, 1:]
-        means *= self._scales
-        return means
+        return self._compute_means(start, stop, self._level_count)
 
     def get_frame_energies(self, start: int, stop: int) -> FloatArray:
         """(frames, columns): level 0 alone."""
-        rows = np.arange(start, stop + 1) % self._capacity
-        sums: FloatArray = self._cumulative_sums.take(rows, 0)
-        return np.diff(sums, axis=0)
+        return self._compute_means(start, stop, 1)[:, 0]
+
+    def _compute_means(self, start: int, stop: int, level_count: int) -> FloatArray:
+        sums = self._cumulative_sums
+        means = result = np.empty((stop - start, level_count, sums.shape[1]))
+        for index in range(stop - start):
+            last = self._find_row(start + index + 1)
+            for level in range(level_count):
+                length = 1 << level
+                first = last - length + (self._capacity if last < length else 0)
+                scale = 1.0 / length
+                for column in range(sums.shape[1]):
+                    means[index, level, column] = scale * (sums[last, column] - sums[first, column])
+        return result
+
+    def _find_row(self, frame: int) -> int:
+        row: int = frame % self._capacity
+        return row + self._capacity if row < 0 else row  # C's remainder keeps the sign

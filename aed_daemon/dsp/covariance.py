@@ -1,8 +1,19 @@
-"""Spatial covariance matrices of a multichannel STFT."""
+"""Spatial covariance matrices of a multichannel STFT.
+
+Spectra are (channels, frames, bins), and matrices are (bins, channels, channels). Where a spectrum
+has more bins than the matrices or weights, its lowest ones are used.
+"""
 
 import numpy as np
 
-from aed_daemon.array_types import ComplexArray, FloatArray
+from aed_daemon.array_types import ComplexArray, FloatArray, make_rows_contiguous
+from aed_daemon.dsp.spectrum_kernels import (
+    add_outer_products,
+    add_products,
+    add_quadratic_forms,
+    add_weighted_powers,
+    invert_matrices,
+)
 
 # Bins up to 8 kHz. Above that, fan noise seldom exceeds the microphones' self-noise.
 COVARIANCE_BINS = 86
@@ -14,8 +25,51 @@ def compute_spatial_covariance(
     spectrum: ComplexArray, bin_count: int = COVARIANCE_BINS
 ) -> ComplexArray:
     """(channels, frames, bins) to (lowest `bin_count` bins, channels, channels)."""
-    by_bin = np.ascontiguousarray(spectrum[..., :bin_count].transpose(2, 0, 1))
-    return sum_outer_products(by_bin) / max(spectrum.shape[1], 1)
+    frame_count, bin_count = spectrum.shape[1], min(bin_count, spectrum.shape[2])
+    weights = np.full((frame_count, bin_count), 1 / max(frame_count, 1), np.float32)
+    return compute_weighted_covariance(spectrum, weights)
+
+
+def compute_weighted_covariance(spectrum: ComplexArray, weights: FloatArray) -> ComplexArray:
+    """The sum of x x^H over the frames, with (frames, bins) `weights`."""
+    sums = np.zeros((len(spectrum), len(spectrum), weights.shape[1]), np.complex64)
+    spectrum = make_rows_contiguous(spectrum, np.complex64)
+    add_outer_products(spectrum, make_rows_contiguous(weights, np.float32), sums)
+    return _move_bins_first(sums)
+
+
+def apply_matrices(matrices: ComplexArray, spectrum: ComplexArray) -> ComplexArray:
+    """(rows, frames, bins): A x for each cell. `matrices` is (bins, rows, channels)."""
+    products = np.zeros((matrices.shape[1], spectrum.shape[1], len(matrices)), np.complex64)
+    add_products(move_bins_last(matrices), make_rows_contiguous(spectrum, np.complex64), products)
+    return products
+
+
+def compute_quadratic_forms(matrices: ComplexArray, spectrum: ComplexArray) -> FloatArray:
+    """(frames, bins): x^H A x for each cell, with Hermitian `matrices`."""
+    forms = np.zeros((spectrum.shape[1], len(matrices)), np.float32)
+    add_quadratic_forms(
+        move_bins_last(matrices), make_rows_contiguous(spectrum, np.complex64), forms
+    )
+    return forms
+
+
+def sum_channel_powers(spectrum: ComplexArray) -> FloatArray:
+    """(frames, bins): x^H x for each cell."""
+    channel_count, frame_count, bin_count = spectrum.shape
+    weights = np.ones((channel_count, bin_count), np.float32)
+    powers = np.zeros((frame_count, bin_count), np.float32)
+    add_weighted_powers(make_rows_contiguous(spectrum, np.complex64), weights, powers)
+    return powers
+
+
+def move_bins_last(matrices: ComplexArray) -> ComplexArray:
+    """A copy in the kernels' layout."""
+    return np.array(matrices.transpose(1, 2, 0), np.complex64, order="C")
+
+
+def _move_bins_first(matrices: ComplexArray) -> ComplexArray:
+    return np.ascontiguousarray(matrices.transpose(2, 0, 1))
 
 
 def sum_outer_products(cells: ComplexArray, weights: FloatArray | None = None) -> ComplexArray:
@@ -42,7 +96,9 @@ def compute_loaded_inverse(
 ) -> ComplexArray:
     """Invert (bins, channels, channels) after adding `loading` times each mean diagonal entry."""
     loaded, mean_power = _load_diagonal(covariance, loading)
-    return np.asarray(np.linalg.inv(loaded) / mean_power)
+    invert_matrices(inverse := move_bins_last(loaded))
+    inverse *= 1 / mean_power[:, 0, 0]
+    return _move_bins_first(inverse)
 
 
 def compute_loaded_whitener(
@@ -59,4 +115,4 @@ def _load_diagonal(
     """The loaded matrices at unit mean power, and their (bins, 1, 1) original mean power."""
     mean_power = get_channel_powers(covariance).mean(axis=1)[:, None, None] + 1e-30
     identity = np.eye(covariance.shape[1], dtype=np.float32)
-    return covariance / mean_power + loading * identity, mean_power
+    return covariance * (1 / mean_power) + loading * identity, mean_power

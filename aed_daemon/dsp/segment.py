@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray
+from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray, make_rows_contiguous
 from aed_daemon.dsp.chi_squared import compute_chi_squared_threshold, compute_degrees_of_freedom
+from aed_daemon.dsp.spectrum_kernels import sum_bin_powers
 from aed_daemon.dsp.stft import Stft, compute_power
 
 # The maximum duration bounds an event's memory and analysis time.
@@ -41,10 +42,7 @@ class Segment:
     @cached_property
     def whitened_energies(self) -> FloatArray:
         """(channels, frames): equation 3's whitened energy, which is 1 for noise alone."""
-        weights = np.repeat(1 / (self.noise_psd * self.stft.bin_count), 2, axis=1)
-        parts = np.ascontiguousarray(self.spectrum).view(self.spectrum.real.dtype)
-        # One channel at a time, so that the squares stay in the cache.
-        return np.array([np.square(row) @ each for row, each in zip(parts, weights, strict=True)])
+        return self._sum_bin_powers(1 / (self.noise_psd * self.stft.bin_count))
 
     @cached_property
     def active_channels(self) -> BoolArray:
@@ -71,8 +69,7 @@ class Segment:
     @property
     def mean_power(self) -> float:
         """Of one channel, noise included."""
-        channels, frames, _ = self.spectrum.shape
-        return float(np.vdot(self.spectrum, self.spectrum).real / (channels * frames))
+        return float(self._sum_bin_powers(np.ones_like(self.noise_psd)).mean())
 
     @property
     def duration_s(self) -> float:
@@ -83,3 +80,9 @@ class Segment:
         """Swerdlow et al., section 4.1, counting only this event's detections."""
         detected = np.count_nonzero(self.detections[:IMPULSIVE_SPAN_FRAMES])
         return bool(detected * self.stft.hop_s < MAX_IMPULSIVE_S)
+
+    def _sum_bin_powers(self, weights: FloatArray) -> FloatArray:
+        sums = np.empty(self.spectrum.shape[:2], np.float32)
+        spectrum = make_rows_contiguous(self.spectrum, np.complex64)
+        sum_bin_powers(spectrum, make_rows_contiguous(weights, np.float32), sums)
+        return sums

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from aed_daemon.array_types import ComplexArray, FloatArray
+from aed_daemon.array_types import ComplexArray, FloatArray, make_rows_contiguous
+from aed_daemon.dsp.spectrum_kernels import remove_offset, window_frames
 
 # The paper's base window: 256 samples at 48 kHz. Other rates keep its duration.
 HOP_S = 256 / 48_000
@@ -15,7 +15,7 @@ HOP_S = 256 / 48_000
 MAX_FREQUENCY_HZ = 24_000
 BIN_WIDTH_HZ = 1 / (2 * HOP_S)
 # This many windowed samples of each channel at a time stay in the cache.
-CHUNK_SAMPLES = 16_384
+CHUNK_SAMPLES = 8192
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,7 @@ class Stft:
     def compute_spectrum(self, audio: FloatArray, out: ComplexArray | None = None) -> ComplexArray:
         """(channels, samples) to (channels, frames, bins). Frame `i` spans hops `i`, `i + 1`."""
         out = transform_frames(audio, self.window, self.bin_count, out)
-        # A Hann window leaks a DC offset into bins 0 and 1 alone, in a known ratio.
-        out[..., 1] += 0.5 * out[..., 0]
-        out[..., 0] = 0
+        remove_offset(out)
         return out
 
 
@@ -64,20 +62,21 @@ def transform_frames(
     audio: FloatArray, window: FloatArray, bin_count: int, out: ComplexArray | None = None
 ) -> ComplexArray:
     """The orthonormal (channels, frames, bins) STFT of (channels, samples), with 50% overlap."""
+    audio, window = make_rows_contiguous(audio, np.float32), np.asarray(window, np.float32)
     hop, (channel_count, sample_count) = len(window) // 2, audio.shape
-    shape, (row, sample) = (channel_count, max(sample_count // hop - 1, 0), 2 * hop), audio.strides
-    overlapping = as_strided(audio, shape, (row, hop * sample, sample), writeable=False)
+    frame_count = max(sample_count // hop - 1, 0)
     if out is None:
-        out = np.empty((*shape[:2], bin_count), np.complex64)
+        out = np.empty((channel_count, frame_count, bin_count), np.complex64)
     chunk_frames = max(CHUNK_SAMPLES // len(window), 1)
-    for start in range(0, shape[1], chunk_frames):
-        chunk = np.s_[:, start : start + chunk_frames]
-        frames = np.multiply(overlapping[chunk], window, dtype=np.float32, order="C")
+    for start in range(0, frame_count, chunk_frames):
+        chunk = out[:, start : start + chunk_frames]
+        frames = np.empty((channel_count, chunk.shape[1], len(window)), np.float32)
+        window_frames(audio[:, start * hop :], window, frames)
         # Unscaled, numpy would work in float64, several times more slowly.
         if bin_count == hop + 1:
-            np.fft.rfft(frames, norm="ortho", out=out[chunk])
+            np.fft.rfft(frames, norm="ortho", out=chunk)
         else:
-            out[chunk] = np.fft.rfft(frames, norm="ortho")[..., :bin_count]
+            chunk[:] = np.fft.rfft(frames, norm="ortho")[..., :bin_count]
     return out
 
 

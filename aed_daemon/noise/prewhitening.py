@@ -6,15 +6,18 @@ from itertools import pairwise
 
 import numpy as np
 
-from aed_daemon.array_types import ComplexArray, FloatArray
+from aed_daemon.array_types import ComplexArray, FloatArray, IntArray
 from aed_daemon.dsp.covariance import (
     DIAGONAL_LOADING,
     compute_loaded_inverse,
     compute_spatial_covariance,
+    move_bins_last,
 )
 from aed_daemon.dsp.noise_model import NoiseModel, compute_cutoff_floor
+from aed_daemon.dsp.spectrum_kernels import add_products
 from aed_daemon.dsp.stft import hz_to_bin
 from aed_daemon.noise.parameters import BANDS
+from aed_daemon.noise.whitening_kernels import sum_band_energies, sum_component_energies
 
 # The noise's direction is observed up to here. A rotation shows first in the highest bins.
 ROTATION_BINS = hz_to_bin(4000)
@@ -25,8 +28,6 @@ RATTLE_DIAGONAL_LOADING = 0.3
 ROTATION_COLUMN_COUNT, LEAKAGE_COLUMN, TOTAL_ENERGY_COLUMN, NOISE_DIRECTION_COLUMN = 3, -3, -2, -1
 # Limits the gain of a band whose bins are nearly all empty.
 MIN_OCCUPANCY = 0.1
-# Keeps the cumulative sums precise, whatever follows digital silence.
-MAX_ENERGY = 1e9
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class BandLayout:
     def band_bins(self) -> list[slice]:
         edges = [edge for edge in map(hz_to_bin, BANDS.edges_hz) if edge < 0.8 * self.bin_count]
         return [slice(*pair) for pair in pairwise([*edges, self.bin_count])]
+
+    @cached_property
+    def band_edges(self) -> IntArray:
+        return np.array([*(bins.start for bins in self.band_bins), self.bin_count])
 
     @cached_property
     def column_bins(self) -> list[slice]:
@@ -90,41 +95,43 @@ class Prewhitener:
         members = bands.membership_matrix[:, bands.band_columns]
         widths = measured_psd / floored_psd @ members + 1e-6
         divisors = np.maximum(widths, MIN_OCCUPANCY * bands.column_widths[bands.band_columns])
-        # Repeated for the real and imaginary parts.
-        self._band_weights = np.repeat(members / floored_psd[:, :, None] / divisors[:, None], 2, 1)
-        shares = widths.sum(axis=0) / widths.sum()
-        self._broadband_matrix = np.c_[np.eye(len(shares), dtype=np.float32), shares]
+        self._band_weights = np.asarray(1 / divisors @ members.T / floored_psd, np.float32, "C")
+        self._band_shares = np.asarray(widths.sum(axis=0) / widths.sum(), np.float32)
 
         self._gains = gains = psd[:, : len(covariance)].T ** -0.5  # (bins, channels)
         self._coherence = covariance * gains[:, :, None] * gains[:, None, :]
         eigenvalues, eigenvectors = np.linalg.eigh(self._coherence[:ROTATION_BINS])
         scales = (eigenvalues + DIAGONAL_LOADING)[:, :, None] ** -0.5 * gains[:ROTATION_BINS, None]
-        self._whitening_matrices = eigenvectors.conj().transpose(0, 2, 1) * scales
+        self._whitening_matrices = move_bins_last(eigenvectors.conj().mT * scales)
         self._spatial_weights = _compute_spatial_weights(
             bands, eigenvalues, noise_model.frame_count
         )
-        self.is_noise_directional = bool(self._spatial_weights[:, NOISE_DIRECTION_COLUMN].any())
+        self.is_noise_directional = bool(self._spatial_weights[NOISE_DIRECTION_COLUMN].any())
 
     def compute_channel_energies(self, spectrum: ComplexArray) -> FloatArray:
         """(valid channels, frames, spectral columns)"""
-        energies: FloatArray = self._compute_band_energies(spectrum) @ self._broadband_matrix
+        spectrum = self._select_channels(spectrum)
+        energies = np.empty((*spectrum.shape[:2], self.bands.spectral_columns.stop))
+        for row, out in enumerate(energies):
+            self._sum_band_energies(spectrum[row, None], self._band_weights[row, None], out)
         return energies
 
     def compute_band_powers(self, spectrum: ComplexArray) -> FloatArray:
         """(bands,): the mean over the frames and the valid channels."""
-        energies = self._compute_band_energies(spectrum).mean(axis=(0, 1))
-        return np.asarray(energies * self.noise_power[self.bands.band_columns])
+        energies = np.empty((spectrum.shape[1], self.bands.spectral_columns.stop))
+        self._sum_band_energies(self._select_channels(spectrum), self._band_weights, energies)
+        columns = self.bands.band_columns
+        return np.asarray(energies[:, columns].mean(axis=0) * self.noise_power[columns], np.float32)
 
     def compute_frame_energies(self, spectrum: ComplexArray) -> FloatArray:
         """(frames, columns + ROTATION_COLUMN_COUNT), averaged over the valid channels."""
-        by_bin = self._select_channels(spectrum[:, :, :ROTATION_BINS]).transpose(2, 0, 1)
-        squares = (self._whitening_matrices @ np.ascontiguousarray(by_bin)).view(np.float32)
-        squares *= squares
-        parts = squares.reshape(len(self._spatial_weights), -1).T @ self._spatial_weights
-        spatial = parts[::2] + parts[1::2]  # real and imaginary
-        band_energies = self._compute_band_energies(spectrum).sum(axis=0) / len(self._channels)
-        spectral = band_energies @ self._broadband_matrix
-        energies: FloatArray = np.minimum(np.concatenate((spectral, spatial), axis=1), MAX_ENERGY)
+        spectrum = self._select_channels(spectrum)
+        channel_count, frame_count, _ = spectrum.shape
+        energies = np.empty((frame_count, len(self.noise_power) + ROTATION_COLUMN_COUNT))
+        self._sum_band_energies(spectrum, self._band_weights, energies)
+        components = np.zeros((channel_count, frame_count, ROTATION_BINS), np.complex64)
+        add_products(self._whitening_matrices, spectrum, components)
+        sum_component_energies(components, self._spatial_weights, energies)
         return energies
 
     def compute_bin_energies(self, spectrum: ComplexArray) -> tuple[FloatArray, FloatArray]:
@@ -141,10 +148,10 @@ class Prewhitener:
         noise_energies = np.vecdot(inverse, self._coherence).sum(axis=1).real
         return np.asarray(inverse / noise_energies[:, None, None])
 
-    def _compute_band_energies(self, spectrum: ComplexArray) -> FloatArray:
-        squares = np.square(self._select_channels(spectrum).view(np.float32))
-        energies: FloatArray = squares @ self._band_weights
-        return energies
+    def _sum_band_energies(
+        self, spectrum: ComplexArray, weights: FloatArray, out: FloatArray
+    ) -> None:
+        sum_band_energies(spectrum, weights, self.bands.band_edges, self._band_shares, out)
 
     def _select_channels(self, spectrum: ComplexArray) -> ComplexArray:
         return spectrum if len(self._channels) == len(spectrum) else spectrum[self._channels]
@@ -153,7 +160,7 @@ class Prewhitener:
 def _compute_spatial_weights(
     bands: BandLayout, eigenvalues: FloatArray, frame_count: float
 ) -> FloatArray:
-    """(bins * components, spatial and rotation columns), from ascending (bins, components)."""
+    """(spatial and rotation columns, components * bins), from ascending (bins, components)."""
     column_count = BANDS.spatial_band_count + ROTATION_COLUMN_COUNT
     weights = np.zeros((*eigenvalues.shape, column_count), np.float32)
     members = bands.membership_matrix[:ROTATION_BINS, None, bands.spatial_columns]
@@ -166,4 +173,4 @@ def _compute_spatial_weights(
     weights[:, -1, NOISE_DIRECTION_COLUMN] = -directivity * eigenvalues[:, -1]
     noise_energies = eigenvalues / (eigenvalues + DIAGONAL_LOADING)
     weights /= np.abs(np.einsum("kc,kcb->b", noise_energies, weights)) + 1e-30
-    return weights.reshape(-1, column_count)
+    return weights.T.reshape(column_count, -1).copy()

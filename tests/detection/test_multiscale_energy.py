@@ -33,6 +33,7 @@ def compute_whitened_windows(rng, seconds, pole, gain=1.0):
     return pyramid.get_window_energies(8, len(energies))
 
 
+@pytest.mark.kernels
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=60), st.integers(0, 2**40))
 def test_the_incremental_pyramid_equals_a_brute_force_one(sizes, first):
     energies = np.random.default_rng(len(sizes)).exponential(size=(sum(sizes), 2))

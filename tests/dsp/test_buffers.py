@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from aed_daemon.dsp.ring_buffer import RingBuffer
 from aed_daemon.dsp.stream_clock import StreamClock
 
+pytestmark = pytest.mark.kernels
+
 
 @given(st.lists(st.integers(0, 10), max_size=20), st.integers(0, 10))
 def test_ring_buffer_returns_the_newest_entries_of_the_stream(sizes, read_count):

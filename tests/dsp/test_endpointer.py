@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 
 from aed_daemon.dsp.endpointer import HANGOVER_FRAMES, Endpointer, find_event_spans
 
+pytestmark = pytest.mark.kernels
+
 
 @pytest.mark.parametrize(("power", "expected_stop"), [(2e-3, 12), (5e-4, 11)])
 def test_a_frame_extends_the_event_within_30_db_of_the_peak(power, expected_stop):

@@ -8,6 +8,8 @@ from aed_daemon.spatial.array_geometry import get_array_geometry, make_unit_vect
 from aed_daemon.spatial.mask_beamformer import compute_mvdr_weights, estimate_target_mask
 from tests.support.signals import GEOMETRY_SETTINGS
 
+pytestmark = pytest.mark.kernels
+
 GEOMETRY = get_array_geometry(GEOMETRY_SETTINGS.array, tuple(range(6)))
 DIRECTIONS = make_unit_vectors(np.array([20.0, -110.0]))
 BIN_COUNT, FRAME_COUNT = 129, 80

@@ -18,6 +18,8 @@ from tests.support.signals import (
     render_room_noise,
 )
 
+pytestmark = pytest.mark.kernels
+
 RING_POSITIONS = load_settings("respeaker-usb").array.positions
 LINE_POSITIONS = ((0, -0.1, 0), (0, -0.02, 0), (0, 0.1, 0))
 UPRIGHT_POSITIONS = ((0, 0.1, 0), (0, -0.1, 0), (0, 0, 0.1), (0, 0.03, -0.1))

@@ -90,3 +90,7 @@ def detect_messages(audio, settings=GEOMETRY_SETTINGS, sample_rate=SAMPLE_RATE, 
 
 def detect_events(audio, settings=GEOMETRY_SETTINGS, sample_rate=SAMPLE_RATE):
     return detect_messages(audio, settings, sample_rate, "event")
+
+
+def generate_complex_noise(rng, shape):
+    return (rng.standard_normal(shape) + 1j * rng.standard_normal(shape)).astype(np.complex64)
