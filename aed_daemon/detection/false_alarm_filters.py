@@ -59,8 +59,6 @@ def is_motor_burst(
 ) -> bool:
     """Whether it is only the motors, louder than before. `windows` is (levels, columns)."""
     model, canceller, columns = motors.model, motors.canceller, med.bands.band_columns
-    if not (model and canceller):
-        return False
     if canceller.measure_attenuation(spectrum) < canceller.min_attenuation:
         return False
     # Above the covariance's bins only the spectrum's shape tells the motors from a sound.

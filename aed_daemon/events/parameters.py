@@ -44,8 +44,11 @@ class MotorEventParameters:
     max_hint_lead_s: float = 2.0
     # Cancellation attenuates the known motors this much, if they start before poses show a turn.
     min_coincident_cancellation_db: float = 6.0
-    # An event is tested for unknown motors at this age.
-    adoption_s: float = 1.024
+    # This much of a sound is tested for unknown motors, or at a movement's end at least this much.
+    window_s: float = 0.512
+    min_window_s: float = 0.171
+    # A later event within this azimuth of the motors' event is theirs too.
+    same_source_deg: float = 35.0
 
 
 EVENTS = EventParameters()

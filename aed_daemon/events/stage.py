@@ -12,7 +12,7 @@ from aed_daemon.detection.activity import STEADY_TEST_FRAMES, Activity, Labelled
 from aed_daemon.dsp.endpointer import Endpointer
 from aed_daemon.events.alarm_events import AlarmEvents
 from aed_daemon.events.decision import EventOutput
-from aed_daemon.events.motor_events import find_unknown_motor, is_known_motor
+from aed_daemon.events.motor_events import MotorEvents
 from aed_daemon.events.mutes import Mute, MuteSchedule
 from aed_daemon.events.open_event import OpenEvent
 from aed_daemon.events.publication import PublicationFilter
@@ -35,6 +35,7 @@ class EventStage:
         self.rejection_counts: Counter[str] = Counter()
         self._sounds = SoundEvents(registry, self.rejection_counts)
         self._steady = SteadyEvents(registry)
+        self._motors = MotorEvents(registry)
         self._alarms = AlarmEvents(registry)
         self._noise_update = NO_UPDATE
 
@@ -125,10 +126,8 @@ class EventStage:
         for event in registry.sounding_events:
             is_unknown = interference.precedes_untrusted_motors(event.opened_frame)
             event.endpointer.has_unknown_noise = is_unknown
-            if interference.movement_start_frame == frames.start and interference.canceller:
-                event.noise_model = interference.total
-                if is_known_motor(event, frames, interference):
-                    registry.close_event(event, "ignored")
+        if self._motors.follow_movement(frames, interference):
+            self._noise_update = NoiseUpdate(motor_frames=range(0))
 
     def _process_inputs(
         self, frames: Frames, inputs: deque[Onset | Observation | LabelledSpan]
@@ -168,15 +167,8 @@ class EventStage:
         self, frames: Frames, interference: Interference, activity: Activity
     ) -> None:
         """Hand a sound that proves to be motors, or steady, to the noise stage."""
-        registry, events = self.registry, self.registry.sounding_events
-        is_moving_tick = frames.is_moving and frames.stop % TICK_FRAMES == 0
-        if (
-            events
-            and is_moving_tick
-            and (span := find_unknown_motor(events[0], frames, interference))
-        ):
-            for event in events:  # The tracker may have taken reflections for further sources.
-                registry.close_event(event, "background")
+        events = self.registry.sounding_events
+        if span := self._motors.adopt_event(frames, interference):
             self._noise_update = NoiseUpdate(motor_frames=span)
         elif frames.stop % STEADY_TEST_FRAMES == 0:
             span = self._sounds.discard_lasting_fluctuation()

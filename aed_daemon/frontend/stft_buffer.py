@@ -128,11 +128,14 @@ class StftBuffer:
         source, target = (self.get_orientation(frame, now) for frame in (from_frame, to_frame))
         return direction if source is None or target is None else target.T @ source @ direction
 
-    def get_orientation(self, frame: int, now: int) -> FloatArray | None:
+    def get_orientation(
+        self, frame: int, now: int, is_continuous: bool = False
+    ) -> FloatArray | None:
         """The array's orientation at `frame`, from the poses received before frame `now`."""
         if not self.poses:
             return None
-        return self.poses.get_orientation(self.get_frame_time(frame), self.get_frame_time(now))
+        time_s, now_s = self.get_frame_time(frame), self.get_frame_time(now)
+        return self.poses.get_orientation(time_s, now_s, is_continuous)
 
     def extract_segment(self, frames: range, noise_model: NoiseModel, is_complete: bool) -> Segment:
         """Copy `frames` of the channels of `noise_model`."""

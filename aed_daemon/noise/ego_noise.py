@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray
-from aed_daemon.dsp.stft import HOP_S, db_to_power
+from aed_daemon.dsp.covariance import COVARIANCE_BINS
+from aed_daemon.dsp.stft import HOP_S, db_to_power, hz_to_bin
 from aed_daemon.frontend.frames import TICK_FRAMES
-from aed_daemon.noise.parameters import EGO_NOISE
+from aed_daemon.noise.parameters import BANDS, EGO_NOISE
 
 BLOCK_S = TICK_FRAMES * HOP_S
 
@@ -21,6 +22,7 @@ def count_blocks(duration_s: float) -> int:
 WINDOW_BLOCKS = count_blocks(EGO_NOISE.window_s)
 UNTRUSTED_BLOCKS = count_blocks(EGO_NOISE.untrusted_s)
 SIGNATURE_BLOCKS = count_blocks(EGO_NOISE.signature_memory_s)
+LOW_BAND_COUNT = sum(hz_to_bin(edge_hz) < COVARIANCE_BINS for edge_hz in BANDS.edges_hz)
 # One minute. The stored model has this many rows.
 MEMORY_BLOCKS = 706
 
@@ -97,8 +99,9 @@ class EgoNoiseModel:
         powers = windows[~is_outlier, 1:]
         peaks = powers.max(axis=0)
         decay = math.exp(-self.observed_s / EGO_NOISE.initial_margin_decay_s)
-        margin = db_to_power(EGO_NOISE.initial_margin_db * decay)
-        is_mono = len(self.psd) == 1
+        is_mono, (nulled_db, mono_db, high_db) = len(self.psd) == 1, EGO_NOISE.initial_margins_db
+        is_low = np.arange(len(peaks)) < LOW_BAND_COUNT
+        margin = 10 ** (np.where(is_low, mono_db if is_mono else nulled_db, high_db) * decay / 10)
         max_margin_db = (
             EGO_NOISE.max_mono_peak_margin_db if is_mono else EGO_NOISE.max_peak_margin_db
         )
@@ -115,7 +118,7 @@ class EgoNoiseMemory:
     """What persists between movements and runs."""
 
     model: EgoNoiseModel | None = None
-    is_silent: bool = False  # a movement made no noise, so there is no model
+    is_silent: bool = False  # there is no model, and a movement made no noise
 
 
 def _compute_outlier_limit(powers: FloatArray) -> float:

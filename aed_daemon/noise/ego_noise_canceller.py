@@ -14,6 +14,7 @@ from aed_daemon.noise.ego_noise import EgoNoiseModel
 from aed_daemon.noise.parameters import EGO_NOISE
 
 NEAR_FIELD_BINS = slice(*map(hz_to_bin, EGO_NOISE.near_field_band_hz))
+STEADY_BAND_BINS = list(map(hz_to_bin, EGO_NOISE.steady_band_edges_hz))
 
 
 class EgoNoiseCanceller:
@@ -102,18 +103,20 @@ def is_near_field(spectrum: ComplexArray, stationary: NoiseModel) -> bool:
     if min(eigenvalues.shape) < 2:
         return False
     dominance = eigenvalues[:, -1] / eigenvalues[:, :-1].mean(axis=1)
-    return bool(np.median(dominance) > db_to_power(EGO_NOISE.near_field_db))
+    quantile = np.quantile(dominance, EGO_NOISE.near_field_quantile)
+    return bool(quantile > db_to_power(EGO_NOISE.near_field_db))
 
 
-def is_continuous_and_broadband(spectrum: ComplexArray, stationary: NoiseModel) -> bool:
-    """Motors are both. Speech and barking have pauses, and alarms have few frequencies."""
+def is_steady_and_broadband(spectrum: ComplexArray, stationary: NoiseModel) -> bool:
+    """Motors are both. Speech and impacts vary in some band, and alarms have few frequencies."""
     power = compute_power(spectrum[stationary.channels]).sum(axis=0)
-    excess = power - stationary.psd[stationary.channels].sum(axis=0)
-    levels, psd = excess.sum(axis=1).reshape(-1, TICK_FRAMES).mean(axis=1), excess.mean(axis=0)
+    blocks = power.reshape(-1, TICK_FRAMES, power.shape[1]).mean(axis=1)
+    levels = np.add.reduceat(blocks[:, : NEAR_FIELD_BINS.stop], STEADY_BAND_BINS, axis=1)
+    psd = blocks.mean(axis=0) - stationary.psd[stationary.channels].sum(axis=0)
     return bool(
-        levels.min() > db_to_power(EGO_NOISE.max_pause_depth_db) * np.median(levels)
-        and _find_raised_bins(spectrum, stationary).mean() > EGO_NOISE.min_bandwidth_fraction
+        (levels.max(axis=0) < db_to_power(EGO_NOISE.max_level_range_db) * levels.min(axis=0)).all()
         and psd.max() < EGO_NOISE.max_tone_fraction * psd.sum()
+        and _find_raised_bins(spectrum, stationary).mean() > EGO_NOISE.min_bandwidth_fraction
     )
 
 

@@ -24,15 +24,15 @@ class SteadySource:
 
 @dataclass(frozen=True)
 class Motors:
-    """The robot moves, and its motors are not known to be silent."""
+    """The robot moves, and its motors have been heard before."""
 
-    model: EgoNoiseModel | None
-    canceller: EgoNoiseCanceller | None
+    model: EgoNoiseModel
+    canceller: EgoNoiseCanceller
     floor: FloatArray  # (columns,): the whitened energy that a sound must exceed
 
     @property
     def is_trusted(self) -> bool:
-        return self.model is not None and self.model.observed_s >= EGO_NOISE.trusted_s
+        return self.model.observed_s >= EGO_NOISE.trusted_s
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class Interference:
     steady_sources: tuple[SteadySource, ...] = ()
     movement_start_frame: int | None = None
     motors: Motors | None = None
+    had_silent_movement: bool = False  # and no motors have been heard since
 
     @property
     def stationary(self) -> NoiseModel:
@@ -88,7 +89,7 @@ class NoiseUpdate:
     is_muted: bool = False
     steady_frames: range | None = None  # they replace the stationary noise
     steady_source: SteadySource | None = None  # what is new in them, if anything
-    motor_frames: range | None = None  # they hold motors that the model lacks
+    motor_frames: range | None = None  # an event was motors; the model lacks these frames
 
 
 NO_UPDATE = NoiseUpdate()

@@ -63,16 +63,16 @@ class EgoNoiseParameters:
     max_mono_peak_margin_db: float = 10.8
     # A block whose uncancelled fraction is this far above the usual one holds another sound.
     leakage_margin_db: float = 6.0
-    # No onset is detected until this much ego noise has been observed. Then this margin decays.
-    warm_up_s: float = 0.512
-    initial_margin_db: float = 21.0
+    # A new model's margin, which decays: where the null applies, with one microphone, and above
+    # 8 kHz, where nothing is cancelled and gears click only now and then.
+    initial_margins_db: tuple[float, float, float] = (4.0, 7.0, 21.0)
     initial_margin_decay_s: float = 2.133
     # The hold threshold, relative to the onset threshold.
     hold_db: float = -6.0
     # Until this much has been observed, the model is too unreliable to open concurrent events.
     trusted_s: float = 6.4
-    # A model of less than this is dropped if a longer silence follows within a movement.
-    provisional_s: float = 2.0
+    # A model that is not trusted yet is dropped once silent movements outlast it by this.
+    max_silence_s: float = 0.512
     # The spatial signature follows the joints' positions, so its memory is short.
     signature_memory_s: float = 10.0
     canceller_refresh_s: float = 0.512
@@ -83,14 +83,16 @@ class EgoNoiseParameters:
     # A sound is the known motors if cancellation attenuates it nearly as much as it does them.
     # The required attenuation is limited to this range.
     cancellation_tolerance_db: float = 2.0
-    cancellation_range_db: tuple[float, float] = (7.5, 12.0)
-    # Unknown motors have no pause this deep, cover this fraction of the band, and have one
-    # eigenvalue in that band that is this far above the others.
-    max_pause_depth_db: float = -10.0
+    cancellation_range_db: tuple[float, float] = (7.5, 10.0)
+    # Unknown motors stay within this range in each of these bands, cover this fraction of the
+    # near-field band, and there have one eigenvalue that is this far above the others.
+    max_level_range_db: float = 10.0
+    steady_band_edges_hz: tuple[float, ...] = (100, 1000, 3000)
     min_bandwidth_fraction: float = 0.25
     max_tone_fraction: float = 0.2  # of its power, in one bin
     near_field_band_hz: tuple[float, float] = (1500, 7500)
     near_field_db: float = 14.0
+    near_field_quantile: float = 0.25  # of the bins, so that another sound in a few of them shows
 
 
 NOISE = NoiseParameters()

@@ -74,7 +74,8 @@ class NoiseStage:
         if stationary.model is not interference.stationary:
             stationary.exclude_frames(self._next_frame, now)
             start_frame = now
-        if update.motor_frames:
+        is_idle = update.idle_since_frame is not None
+        if update.motor_frames is not None and frames.is_moving and is_idle:
             start_frame = now
         if is_update_due:
             noise_runs = self._update_model(frames, update, prewhitener) or noise_runs
@@ -88,6 +89,7 @@ class NoiseStage:
             self._steady.sources,
             self.ego_noise.movement_start_frame,
             motors,
+            self.ego_noise.memory.is_silent,
         )
         return self.interference
 

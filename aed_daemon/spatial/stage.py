@@ -190,7 +190,8 @@ class SpatialStage:
         return scorer.compute_votes(spectrum[noise_model.channels])
 
     def _predict_to(self, frames: Frames, frame: int) -> None:
-        previous, self._orientation = self._orientation, frames.buffer.get_orientation(frame, frame)
+        previous = self._orientation
+        self._orientation = frames.buffer.get_orientation(frame, frame, is_continuous=True)
         if previous is not None and self._orientation is not None:
             self._tracker.rotate_tracks(self._orientation.T @ previous)
         if frame > self._predicted_frame:

@@ -48,6 +48,16 @@ def test_a_track_keeps_its_id_and_world_direction_during_a_turn(turning_scene, d
     assert (event.azimuth_deg, event.world_azimuth_deg) == pytest.approx((-95, 40), abs=3)
 
 
+@pytest.mark.parametrize("jump_deg", [25, -170])
+def test_a_jump_in_the_pose_moves_no_direction_relative_to_the_robot(turning_scene, jump_deg):
+    poses = generate_poses(lambda t: get_yaw_deg(t) + jump_deg * (t > 3.3), 6)
+    messages = process_with_inputs(turning_scene, poses)
+    tracks, [event] = select_messages(messages, "track"), select_messages(messages, "event")
+    assert {track.track_id for track in tracks} == {event.track_id}
+    assert event.azimuth_deg == pytest.approx(-95, abs=3)
+    assert tracks[-1].world_azimuth_deg == pytest.approx(40 + jump_deg, abs=8)
+
+
 def test_without_a_pose_the_direction_is_that_at_the_onset(turning_scene):
     event, *_ = select_messages(process_with_inputs(turning_scene, []), "event")
     assert event.azimuth_deg == pytest.approx(wrap_degrees(40 - get_yaw_deg(event.onset)), abs=6)

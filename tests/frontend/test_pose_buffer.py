@@ -34,9 +34,11 @@ def test_a_steady_rotation_is_interpolated_and_extrapolated_as_scipy_composes_it
 
 
 def test_a_query_does_not_see_poses_that_arrive_later():
-    buffer = create_buffer(generate_poses(lambda t: 90 * (t > 1), 2, delay_s=0.2))
+    buffer = create_buffer(
+        generate_poses(lambda t: 90 * np.clip(5 * (t - 1), 0, 1), 2, delay_s=0.2)
+    )
     assert buffer.get_orientation(1.1, 1.1) == pytest.approx(np.eye(3))
-    assert buffer.get_orientation(1.1, 1.5)[1, 0] == pytest.approx(1)
+    assert buffer.get_orientation(1.25, 1.5)[1, 0] == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
@@ -68,11 +70,35 @@ def test_a_stale_pose_gives_no_orientation_and_no_pose_gives_no_problem():
     assert "stale" in buffer.get_problem(100)
 
 
-def test_sensor_jitter_is_no_turn_but_a_slow_rotation_is():
-    rng = np.random.default_rng(0)
-    buffer = create_buffer(generate_poses(lambda t: rng.normal(0, 0.05) + 10 * max(t - 2, 0), 3))
-    assert not any(buffer.is_turning(t) for t in np.arange(0.1, 2, 0.01))
-    assert buffer.is_turning(2.15)
+@pytest.mark.parametrize("rate_hz", [10, 50, 200])
+@pytest.mark.parametrize(("noise_deg", "speed_deg_s"), [(0.05, 10), (0.5, 30), (2, 90)])
+def test_sensor_noise_is_no_turn_but_a_rotation_is(rng, rate_hz, noise_deg, speed_deg_s):
+    def get_yaw_deg(time_s):
+        return rng.normal(0, noise_deg) + speed_deg_s * max(time_s - 8, 0)
+
+    buffer = create_buffer(generate_poses(get_yaw_deg, 9, rate_hz=rate_hz))
+    assert np.mean([buffer.is_turning(t) for t in np.arange(2, 8, 0.02)]) < 0.01
+    assert buffer.is_turning(8.35)
+    assert buffer.get_frame_change(9) == (0, 0, 0, 1)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_jump_changes_the_world_frame_and_is_no_rotation(seed):
+    rng = np.random.default_rng(seed)
+    initial, velocity = Rotation.random(rng=rng), rng.normal(0, 1, 3) * (seed % 2)
+    jump = Rotation.from_rotvec(Rotation.random(rng=rng).apply([0, 0, rng.uniform(0.3, 3)]))
+
+    def get_rotation(time_s, has_jumped):
+        return jump ** int(has_jumped) * Rotation.from_rotvec(velocity * time_s) * initial
+
+    times_s = np.arange(0, 2, 0.02)
+    buffer = create_buffer(Pose(t, tuple(get_rotation(t, t > 1).as_quat()), t) for t in times_s)
+    for time_s, now_s in ((0.5, 0.9), (0.5, 1.5), (1.01, 1.1), (1.4, 1.5)):
+        for is_continuous in (False, True):
+            expected = get_rotation(time_s, now_s > 1 and not is_continuous).as_matrix()
+            actual = buffer.get_orientation(time_s, now_s, is_continuous)
+            assert actual == pytest.approx(expected, abs=1e-6)
+    assert buffer.is_turning(1.1) == bool(seed % 2)
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ def test_pose_file_yields_every_row():
 
 @pytest.mark.usefixtures("zero_lag")
 async def test_ego_noise_model_detects_a_sound_in_the_first_movement(make_harness, rng, caplog):
-    """The fixture's model is of these gears. Without it, the sound is learnt as motor noise."""
+    """The fixture's model is of these gears. Without it, the gears give an event too."""
     audio = render_room_noise(4.5, rng, fan_db=None)
     envelope = np.repeat(rng.lognormal(0, 0.4, 20), SAMPLE_RATE // 10)
     gears = scale_to_level(generate_coloured_noise(2, rng, 0.3) * envelope, -30)
