@@ -107,7 +107,7 @@ class EgoNoiseModel:
         )
         broadband_floor = np.minimum(
             db_to_power(EGO_NOISE.mean_margin_db) * powers.sum(axis=1).mean(),
-            db_to_power(max_margin_db) * margin**3 * peaks,
+            db_to_power(max_margin_db) * margin * peaks,
         )
         floor = np.maximum(db_to_power(EGO_NOISE.peak_margin_db) * peaks, broadband_floor)
         return np.asarray(margin * floor)

@@ -86,7 +86,7 @@ class EgoNoiseParameters:
     cancellation_range_db: tuple[float, float] = (7.5, 10.0)
     # Unknown motors stay within this range in each of these bands, cover this fraction of the
     # near-field band, and there have one eigenvalue that is this far above the others.
-    max_level_range_db: float = 10.0
+    max_level_range_db: float = 12.0
     steady_band_edges_hz: tuple[float, ...] = (100, 1000, 3000)
     min_bandwidth_fraction: float = 0.25
     max_tone_fraction: float = 0.2  # of its power, in one bin

@@ -23,7 +23,7 @@ GEAR_DB = -30
 
 
 def add_gears(audio, onset_s, seconds, rng, level_db=GEAR_DB, azimuth_deg=-100):
-    envelope = np.repeat(rng.lognormal(0, 0.4, round(10 * seconds)), SAMPLE_RATE // 10)
+    envelope = np.repeat(rng.lognormal(0, 0.3, round(10 * seconds)), SAMPLE_RATE // 10)
     gears = scale_to_level(generate_coloured_noise(seconds, rng, 0.3) * envelope, level_db)
     return add_source(audio, onset_s, gears, azimuth_deg, -45)
 
