@@ -1,8 +1,8 @@
 """Finds the events that are the robot's own motors. Only these can start an ego noise model.
 
 A movement alone proves nothing, since motors may be silent. A sound is the motors if it begins
-with the movement, and is steady and broadband. That must happen in one movement if it comes from
-the robot's body, and else in consecutive ones.
+with the movement, and is steady and broadband. That must happen once if it comes from the robot's
+body and nothing is known of the motors, and once more for each of these that does not hold.
 """
 
 from aed_daemon.dsp.stft import db_to_power, seconds_to_frames
@@ -29,7 +29,7 @@ class MotorEvents:
         self._was_noisy_before = False  # a sound like motors preceded that movement
         self._candidate: OpenEvent | None = None  # the event that was tested in that movement
         self._is_suspected = False  # it was like motors
-        self._earlier_count = 0  # of the movements before it that had such an event
+        self._earlier_count = 0.0  # of the movements before it that had such an event
 
     def follow_movement(self, frames: Frames, interference: Interference) -> bool:
         """Call before each run of frames. True if an event has been ended as the known motors."""
@@ -74,7 +74,8 @@ class MotorEvents:
             return None
         self._is_suspected = True
         is_on_body = length == WINDOW_FRAMES and is_near_field(spectrum, stationary)
-        if self._earlier_count < (not is_on_body) + interference.had_silent_movement:
+        is_unexpected = interference.had_silent_movement or interference.motors is not None
+        if round(self._earlier_count) < (not is_on_body) + is_unexpected:
             return None
         if event.start_frame >= self._first_onset_frame:
             # An event that holds more than the tested frames, or a distant sound, stays visible.
@@ -85,10 +86,12 @@ class MotorEvents:
         return span
 
     def _start_movement(self, frames: Frames, interference: Interference) -> None:
-        # A movement with no sound, or with one that outlasted it, refutes the earlier ones.
-        event, last_frame = self._candidate, self._movement.stop + COINCIDENCE_FRAMES
-        is_refuted = not event or event.frames.stop > last_frame
-        self._earlier_count = 0 if is_refuted else self._earlier_count + self._is_suspected
+        if not (event := self._candidate):  # It may have used other joints.
+            self._earlier_count *= MOTOR_EVENTS.recurrence_decay
+        elif event.frames.stop > self._movement.stop + COINCIDENCE_FRAMES:  # It was no motor.
+            self._earlier_count = 0
+        else:
+            self._earlier_count += self._is_suspected
         self._candidate, self._is_suspected, self._is_hinted = None, False, frames.is_hinted
         stop = frames.start - (TICK_FRAMES if frames.is_hinted else COINCIDENCE_FRAMES)
         self._first_onset_frame = stop

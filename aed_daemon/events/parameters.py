@@ -47,6 +47,8 @@ class MotorEventParameters:
     # This much of a sound is tested for unknown motors, or at a movement's end at least this much.
     window_s: float = 0.512
     min_window_s: float = 0.171
+    # Each movement with no such sound weakens the evidence of earlier ones by this factor.
+    recurrence_decay: float = 0.85
     # A later event within this azimuth of the motors' event is theirs too.
     same_source_deg: float = 35.0
 

@@ -124,7 +124,7 @@ def test_speech_at_the_start_of_a_movement_does_not_mask_later_movements(rng):
     for onset_s in (11, 12.5, 14):
         add_source(audio, onset_s, generate_babble(0.4, rng, -26))
     events = run_commands(audio, (2, Pipeline.set_moving, 7.1), (10, Pipeline.set_moving, 5.1))
-    assert get_onsets(events) == pytest.approx([11, 12.5, 14], abs=0.3)
+    assert get_onsets(events) == pytest.approx([2, 11, 12.5, 14], abs=0.3)
 
 
 def test_the_first_moving_hint_neither_ends_nor_prolongs_an_open_event(rng):

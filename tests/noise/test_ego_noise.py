@@ -162,12 +162,12 @@ def test_a_young_model_is_dropped_after_longer_silent_movements(rng):
 
 
 def test_another_motor_is_adopted_into_a_stored_model(rng, state_directory):
-    audio = render_room_noise(9, rng)
-    for onset_s in (2, 6):
-        add_gears(audio, onset_s, 2.5, rng, azimuth_deg=60)
-    hints = [Hint(2, "moving", 2.6), Hint(6, "moving", 2.6)]
+    audio = render_room_noise(10, rng)
+    for onset_s in (2, 4.5, 7):
+        add_gears(audio, onset_s, 1.5, rng, azimuth_deg=60)
+    hints = [Hint(onset_s, "moving", 1.6) for onset_s in (2, 4.5, 7)]
     events = detect_events(create_pipeline(state_directory), audio, hints)
-    assert [event.end_reason for event in events] == ["ignored"]
+    assert [event.end_reason for event in events] == ["ended", "ignored"]
 
 
 def test_an_alarm_that_starts_with_a_movement_is_not_adopted(rng, state_directory):
