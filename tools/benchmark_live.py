@@ -110,9 +110,9 @@ class InstrumentedDaemon:
         self.process.wait()
         onsets = [(at, each.stream_time) for at, _, each in self.receipts if each.type == "onset"]
         received_at, decided_s = np.reshape(onsets, (-1, 2)).T
-        write_counts, called_at, _ = np.array(json.loads(self._log_path.read_text())).T
+        write_counts, called_at_ns, _ = np.array(json.loads(self._log_path.read_text())).T
         blocks = np.searchsorted(write_counts, np.round(decided_s * SAMPLE_RATE))
-        return received_at, received_at - called_at[blocks]
+        return received_at, received_at - called_at_ns[blocks] / 1e9
 
 
 def measure_cost(microphone, processes, options, audio):

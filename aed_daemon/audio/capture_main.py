@@ -11,19 +11,9 @@ import os
 import re
 import sys
 import threading
-import time
 from typing import Any, NamedTuple
 
-from aed_daemon.audio.energy_gate import EnergyGate
-from aed_daemon.audio.shared_ring_buffer import (
-    BLOCK_NOTIFICATION,
-    DEADLINE_INDEX,
-    GATE_CHANNEL_INDEX,
-    HEADER_BYTES,
-    NO_GATE,
-    SAMPLE_BYTES,
-    WRITE_COUNT_INDEX,
-)
+from aed_daemon.audio.capture_callback import RingWriter
 from aed_daemon.errors import DeviceError
 
 CONFIGURATION_ERROR_STATUS = 2  # the exit status for a failure that a retry cannot fix
@@ -109,7 +99,7 @@ def find_device(name: str | None) -> dict[str, Any]:
     return dict(sounddevice.query_devices(kind="input"))
 
 
-def open_device(config: CaptureConfig, **callbacks: object) -> Any:
+def open_device(config: CaptureConfig, **options: object) -> Any:
     sounddevice, device = import_sounddevice(), find_device(config.device)
     if device["max_input_channels"] < config.channel_count:
         raise DeviceError(
@@ -120,14 +110,16 @@ def open_device(config: CaptureConfig, **callbacks: object) -> Any:
     # With its default of 4 periods, PortAudio would make the periods longer instead.
     ctypes.CDLL(PORTAUDIO_LIBRARY).PaAlsa_SetNumPeriods(BUFFER_PERIODS)
     try:
-        return sounddevice.RawInputStream(
+        # The base class is sounddevice's interface for callbacks that are compiled.
+        return sounddevice._StreamBase(
+            "input",
             device=device["index"],
             samplerate=config.sample_rate,
             channels=config.channel_count,
             dtype="float32",
             blocksize=config.block_samples,
             latency=(BUFFER_PERIODS - 1) * config.block_samples / config.sample_rate,
-            **callbacks,
+            **options,
         )
     except sounddevice.PortAudioError as error:
         if "Invalid sample rate" in str(error):
@@ -140,28 +132,12 @@ def open_device(config: CaptureConfig, **callbacks: object) -> Any:
 
 def run_capture(config: CaptureConfig) -> None:
     """Returns when the stream ends."""
-    memory = memoryview(mmap.mmap(config.ring_fd, 0))
-    header, ring = memory[:HEADER_BYTES].cast("q"), memory[HEADER_BYTES:]
-    sample_bytes = config.channel_count * SAMPLE_BYTES
-    energy_gate = EnergyGate(config.sample_rate, config.channel_count, config.block_samples)
-
-    def on_block(block: Any, sample_count: int, _times: object, status: Any) -> None:
-        now_ns, start = time.monotonic_ns(), header[WRITE_COUNT_INDEX]
-        header[WRITE_COUNT_INDEX] = stop = start + sample_count
-        offset = start % config.ring_samples * sample_bytes
-        ring[offset : offset + len(block)] = block
-        channel = header[GATE_CHANNEL_INDEX]
-        is_triggered = channel != NO_GATE and energy_gate.is_triggered(block, channel)
-        try:
-            notification = BLOCK_NOTIFICATION.pack(stop, now_ns / 1e9, status.input_overflow)
-            os.write(config.notification_fd, notification)
-            if is_triggered or now_ns >= header[DEADLINE_INDEX]:
-                os.write(config.wake_up_fd, b"\0")
-        except BlockingIOError:
-            pass  # a full pipe loses nothing: the next notification counts these samples too
-
-    has_ended = threading.Event()
-    stream = open_device(config, callback=on_block, finished_callback=has_ended.set)
+    writer = RingWriter(config, memoryview(mmap.mmap(config.ring_fd, 0)))
+    (callback, user_data), has_ended = writer.get_addresses(), threading.Event()
+    pointer = import_sounddevice()._ffi.cast("void *", user_data)
+    stream = open_device(
+        config, callback=callback, userdata=pointer, finished_callback=has_ended.set
+    )
     # Listing the devices loaded every ALSA plug-in. This unloads those not in use, about 10 MB.
     ctypes.CDLL(PORTAUDIO_LIBRARY).snd_config_update_free_global()
     stream.start()

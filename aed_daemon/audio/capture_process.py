@@ -89,7 +89,7 @@ class CaptureProcess:
         return self._wake_up_pipe.read(MAX_WAKE_UP_COUNT) != b""
 
     def read_notifications(self) -> Iterator[tuple[Any, ...]]:
-        """Each is (samples written, monotonic time, overflowed)."""
+        """Each is (samples written, time.monotonic_ns(), overflowed)."""
         packed = self._notification_pipe.read(PIPE_BYTES - PIPE_BYTES % BLOCK_NOTIFICATION.size)
         return BLOCK_NOTIFICATION.iter_unpack(packed or b"")
 

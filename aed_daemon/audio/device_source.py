@@ -140,7 +140,8 @@ class DeviceSource:
         return None
 
     def _process_notifications(self, process: CaptureProcess, sink: AudioSink) -> None:
-        for write_count, self._notified_at, has_overflowed in process.read_notifications():
+        for write_count, time_ns, has_overflowed in process.read_notifications():
+            self._notified_at = time_ns / 1e9
             if has_overflowed:
                 self._clock.mark_discontinuity()
             self._clock.add_block(write_count - self._notified_samples, self._notified_at)

@@ -8,6 +8,6 @@ SAMPLE_BYTES = 4
 # from which a block wakes it regardless of the gate.
 WRITE_COUNT_INDEX, GATE_CHANNEL_INDEX, DEADLINE_INDEX, HEADER_BYTES = 0, 1, 2, 24
 NO_GATE = -1
-# Sent for each block: the write count, its time.monotonic(), and whether it overflowed. The daemon
-# polls another pipe, so these do not wake it.
-BLOCK_NOTIFICATION = struct.Struct("qd?7x")
+# Sent for each block: the write count, its time.monotonic_ns(), and whether it overflowed. The
+# daemon polls another pipe, so these do not wake it.
+BLOCK_NOTIFICATION = struct.Struct("qqq8x")

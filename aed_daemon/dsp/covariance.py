@@ -35,7 +35,7 @@ def compute_weighted_covariance(spectrum: ComplexArray, weights: FloatArray) -> 
     sums = np.zeros((len(spectrum), len(spectrum), weights.shape[1]), np.complex64)
     spectrum = make_rows_contiguous(spectrum, np.complex64)
     add_outer_products(spectrum, make_rows_contiguous(weights, np.float32), sums)
-    return _move_bins_first(sums)
+    return sums.transpose(2, 0, 1)
 
 
 def apply_matrices(matrices: ComplexArray, spectrum: ComplexArray) -> ComplexArray:
@@ -64,12 +64,8 @@ def sum_channel_powers(spectrum: ComplexArray) -> FloatArray:
 
 
 def move_bins_last(matrices: ComplexArray) -> ComplexArray:
-    """A copy in the kernels' layout."""
-    return np.array(matrices.transpose(1, 2, 0), np.complex64, order="C")
-
-
-def _move_bins_first(matrices: ComplexArray) -> ComplexArray:
-    return np.ascontiguousarray(matrices.transpose(2, 0, 1))
+    """The kernels' layout. Matrices that come from this module need no copy."""
+    return make_rows_contiguous(matrices.transpose(1, 2, 0), np.complex64)
 
 
 def sum_outer_products(cells: ComplexArray, weights: FloatArray | None = None) -> ComplexArray:
@@ -94,25 +90,19 @@ def compute_inner_products(first: ComplexArray, second: ComplexArray) -> FloatAr
 def compute_loaded_inverse(
     covariance: ComplexArray, loading: FloatArray | float = DIAGONAL_LOADING
 ) -> ComplexArray:
-    """Invert (bins, channels, channels) after adding `loading` times each mean diagonal entry."""
-    loaded, mean_power = _load_diagonal(covariance, loading)
-    invert_matrices(inverse := move_bins_last(loaded))
-    inverse *= 1 / mean_power[:, 0, 0]
-    return _move_bins_first(inverse)
+    """Invert (bins, channels, channels) after adding `loading` times each mean diagonal entry.
+
+    `loading` is one value, or (bins,).
+    """
+    matrices = np.array(move_bins_last(covariance), order="C")
+    diagonal = np.einsum("cck->ck", matrices).real  # a view
+    diagonal += loading * (diagonal.sum(axis=0) / len(diagonal) + 1e-30)
+    invert_matrices(matrices)
+    return matrices.transpose(2, 0, 1)
 
 
 def compute_loaded_whitener(
     covariance: ComplexArray, loading: float = DIAGONAL_LOADING
 ) -> ComplexArray:
-    """The W for which W^H W is `compute_loaded_inverse(covariance, loading)`."""
-    loaded, mean_power = _load_diagonal(covariance, loading)
-    return np.asarray(np.linalg.inv(np.linalg.cholesky(loaded)) / np.sqrt(mean_power))
-
-
-def _load_diagonal(
-    covariance: ComplexArray, loading: FloatArray | float
-) -> tuple[ComplexArray, FloatArray]:
-    """The loaded matrices at unit mean power, and their (bins, 1, 1) original mean power."""
-    mean_power = get_channel_powers(covariance).mean(axis=1)[:, None, None] + 1e-30
-    identity = np.eye(covariance.shape[1], dtype=np.float32)
-    return covariance * (1 / mean_power) + loading * identity, mean_power
+    """A W for which W^H W is `compute_loaded_inverse(covariance, loading)`."""
+    return np.asarray(np.linalg.cholesky(compute_loaded_inverse(covariance, loading), upper=True))

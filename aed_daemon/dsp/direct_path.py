@@ -9,13 +9,15 @@ import numpy as np
 from aed_daemon.array_types import ComplexArray, FloatArray, IntArray
 from aed_daemon.dsp.covariance import (
     DIAGONAL_LOADING,
-    compute_inner_products,
+    apply_matrices,
     compute_loaded_inverse,
+    compute_quadratic_forms,
+    compute_weighted_covariance,
     get_channel_powers,
-    sum_outer_products,
+    sum_channel_powers,
 )
 from aed_daemon.dsp.segment import Segment
-from aed_daemon.dsp.stft import compute_past_peaks, compute_power, db_to_power
+from aed_daemon.dsp.stft import compute_past_peaks, db_to_power
 
 # Only a sound's start is used, since the direction is that at its onset.
 LOCALIZATION_DURATION_S = 1.024
@@ -56,20 +58,20 @@ class DirectPath:
         are assumed to miss. It adds diagonal loading, so that a strong source is not displaced
         by a null that it does not need.
         """
-        bin_weights = self.weights.sum(axis=1)
-        power = (compute_power(self.spectrum).mean(axis=1) * self.weights).sum(axis=1)
-        snr = power / self.noise_power / (bin_weights + 1e-9)
+        spectrum, weights = self.spectrum.transpose(1, 2, 0), self.weights.T
+        power = (sum_channel_powers(spectrum) * weights).sum(axis=0) / len(spectrum)
+        snr = power / self.noise_power / (weights.sum(axis=0) + 1e-9)
         loading = DIAGONAL_LOADING + steering_error * np.maximum(snr - db_to_power(MIN_SNR_DB), 0)
-        inverse = compute_loaded_inverse(self.noise_covariance, loading[:, None, None])
-        cancelled = inverse @ self.spectrum
-        energies = np.abs(compute_inner_products(self.spectrum, cancelled))
+        inverse = compute_loaded_inverse(self.noise_covariance, loading)
+        cancelled = apply_matrices(inverse, spectrum)
+        energies = np.abs(compute_quadratic_forms(inverse, spectrum))
         # High bins are many and spatially aliased, so each counts for less.
         emphasis = 1 / np.sqrt(np.arange(1, len(inverse) + 1, dtype=np.float32))
         emphasis /= inverse.trace(axis1=1, axis2=2).real
-        cancelled *= np.sqrt(self.weights * emphasis[:, None] / (energies + 1e-20))[:, None]
+        cancelled *= np.sqrt(emphasis / (energies + 1e-20))
         for group in groups:
-            cells, weights = cancelled[:, :, group], self.weights[:, group].sum(axis=1)
-            yield sum_outer_products(cells), inverse * (weights * emphasis)[:, None, None]
+            observed = compute_weighted_covariance(cancelled[:, group], weights[group])
+            yield observed, inverse * (weights[group].sum(axis=0) * emphasis)[:, None, None]
 
 
 def select_direct_path(segment: Segment, frames: tuple[int, int] | None = None) -> DirectPath:
@@ -78,16 +80,18 @@ def select_direct_path(segment: Segment, frames: tuple[int, int] | None = None) 
     lags = [segment.stft.count_frames(lag_s) for lag_s in RISE_LAGS_S]
     first_frame, covariance = max(start_frame - lags[-1], 0), segment.noise_covariance
     spectrum = segment.spectrum[:, first_frame:stop_frame, : len(covariance)]
-    spectrum = np.ascontiguousarray(spectrum.transpose(2, 0, 1))
     inverse = compute_loaded_inverse(covariance)
-    energies = compute_inner_products(spectrum, inverse @ spectrum)
+    energies = compute_quadratic_forms(inverse, spectrum).T
     noise_energy = np.vecdot(inverse, covariance).real.sum(axis=1, keepdims=True)
     weights = _compute_onset_weights(energies / noise_energy, lags)
     weights[:, : start_frame - first_frame] = 0
     ranking = np.argsort(-weights.sum(axis=0), kind="stable")
     selected = ranking[: segment.stft.count_frames(MAX_SELECTED_S)]
     return DirectPath(
-        spectrum.take(selected, axis=2), weights[:, selected], covariance, selected + first_frame
+        spectrum[:, selected].transpose(2, 0, 1),
+        weights[:, selected],
+        covariance,
+        selected + first_frame,
     )
 
 

@@ -5,11 +5,10 @@ import ctypes
 from aed_daemon.protocol.messages import Health, Message
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
-# The dynamic threshold would move long segments' arrays into the heap.
-MMAP_THRESHOLD_BYTES = 1 << 20
-# An event's temporary arrays fit below this. Returning them at once costs a sixth more CPU.
-TRIM_THRESHOLD_BYTES = 8 << 20
-TRIM_INTERVAL_HEALTH_COUNT = 10
+# A new page costs more than the work that is done on it, so the arrays of all but the longest
+# events reuse the heap. The dynamic threshold would move those into the heap as well.
+MMAP_THRESHOLD_BYTES, TRIM_THRESHOLD_BYTES = 8 << 20, 24 << 20
+TRIM_INTERVAL_HEALTH_COUNT = 20
 
 _libc = ctypes.CDLL(None)
 

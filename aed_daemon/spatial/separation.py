@@ -10,7 +10,7 @@ import numpy as np
 import soxr
 
 from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray, IntArray
-from aed_daemon.dsp.covariance import compute_inner_products
+from aed_daemon.dsp.covariance import compute_quadratic_forms, sum_channel_powers
 from aed_daemon.dsp.segment import Segment
 from aed_daemon.dsp.stft import HOP_S, Stft, invert_frames, transform_frames
 from aed_daemon.spatial.array_geometry import ArrayGeometry
@@ -196,26 +196,26 @@ def _separate_target(mixture: Mixture) -> SeparatedSignal:
 def _estimate_filter(
     mixture: Mixture, spectrum: ComplexArray, frame_s: float
 ) -> tuple[ComplexArray, FloatArray]:
-    """The (bins, frames or 1, channels) weights, and the (bins, frames) target mask."""
-    times_s = np.arange(spectrum.shape[2]) * frame_s / 2 - mixture.pre_roll_s
+    """The (channels, frames or 1, bins) weights, and the (frames, bins) target mask."""
+    times_s = np.arange(spectrum.shape[1]) * frame_s / 2 - mixture.pre_roll_s
     bounds = np.searchsorted(times_s, np.array(mixture.turn_frames) * mixture.segment.stft.hop_s)
     edges = sorted({0, *bounds.tolist(), len(times_s)})
     parts = [
-        _estimate_static_filter(mixture, spectrum[:, :, start:stop], times_s[start:stop], frame_s)
+        _estimate_static_filter(mixture, spectrum[:, start:stop], times_s[start:stop], frame_s)
         for start, stop in pairwise(edges)
     ]
     weights = np.stack([part_weights for part_weights, _ in parts], axis=1)
     if len(parts) > 1:
         weights = np.repeat(weights, np.diff(edges), axis=1)
-    return weights, np.concatenate([mask for _, mask in parts], axis=1)
+    return weights, np.concatenate([mask for _, mask in parts])
 
 
 def _estimate_static_filter(
     mixture: Mixture, spectrum: ComplexArray, times_s: FloatArray, frame_s: float
 ) -> tuple[ComplexArray, FloatArray]:
-    """The (bins, channels) weights, and the (bins, frames) probability of no other source."""
-    segment, power = mixture.segment, compute_inner_products(spectrum, spectrum)
-    noise_power = segment.noise_psd.sum(axis=0)[_find_detector_bins(segment, frame_s), None]
+    """The (channels, bins) weights, and the (frames, bins) probability of no other source."""
+    segment, power = mixture.segment, sum_channel_powers(spectrum)
+    noise_power = segment.noise_psd.sum(axis=0)[_find_detector_bins(segment, frame_s)]
     # This window and scaling give a quarter of the PSD of the detector's STFT.
     snr = power / (noise_power * (HOP_S / frame_s / 2))
     presence = 1 - 1 / (1 + np.square(np.minimum(snr, 1e9) / NOISE_SNR))
@@ -229,14 +229,12 @@ def _estimate_static_filter(
             frame = float(np.maximum(times_s, 0).mean()) / mixture.segment.stft.hop_s
             directions @= mixture.rotation.get_rotation(frame).astype(np.float32)
         mask = estimate_target_mask(spectrum, presence, activity, directions, mixture.geometry)
-    target_mask = presence * mask * is_active
+    target_mask = presence * mask * is_active[:, None]
     return compute_mvdr_weights(spectrum, power, target_mask, float(is_active.mean())), mask
 
 
 def _apply_weights(weights: ComplexArray, spectrum: ComplexArray) -> ComplexArray:
-    if weights.shape[1] == 1:
-        return np.asarray((weights.conj() @ spectrum)[:, 0])
-    return np.asarray((weights.conj().mT * spectrum).sum(axis=1))
+    return np.asarray((weights.conj() * spectrum).sum(axis=0))
 
 
 def _find_detector_bins(segment: Segment, frame_s: float) -> IntArray:
@@ -248,7 +246,7 @@ def _find_detector_bins(segment: Segment, frame_s: float) -> IntArray:
 def _compute_residual_psd(segment: Segment, weights: ComplexArray, frame_s: float) -> FloatArray:
     """The noise behind the beamformer, in the bins of the detector's STFT at SAMPLE_RATE."""
     bins = _find_detector_bins(segment, frame_s)
-    powers = np.vecdot(weights, weights @ segment.noise_covariance[bins].mT).real.mean(axis=1)
+    powers = compute_quadratic_forms(segment.noise_covariance[bins], weights).mean(axis=0)
     psd = np.bincount(bins, powers) / np.bincount(bins).clip(1)
     return np.asarray(psd[np.arange(Stft(SAMPLE_RATE).bin_count).clip(1, len(psd) - 1)], np.float32)
 
@@ -256,19 +254,18 @@ def _compute_residual_psd(segment: Segment, weights: ComplexArray, frame_s: floa
 def _compute_spectrum(
     audio: FloatArray, sample_rate: int, frame_s: float
 ) -> tuple[ComplexArray, int]:
-    """The (bins, channels, frames) STFT at SAMPLE_RATE, and the number of samples at that rate."""
+    """The (channels, frames, bins) STFT at SAMPLE_RATE, and the number of samples at that rate."""
     audio = soxr.resample(audio.T, sample_rate, SAMPLE_RATE, "MQ").T
     hop, sample_count = round(frame_s * SAMPLE_RATE / 2), audio.shape[1]
     padded = np.zeros((len(audio), (math.ceil(sample_count / hop) + 2) * hop), np.float32)
     padded[:, hop : hop + sample_count] = audio
-    spectrum = transform_frames(padded, _make_window(hop) / (2 * hop) ** 0.5, hop + 1)
-    return np.ascontiguousarray(spectrum.transpose(2, 0, 1)), sample_count
+    return transform_frames(padded, _make_window(hop) / (2 * hop) ** 0.5, hop + 1), sample_count
 
 
 def _synthesize_signal(spectrum: ComplexArray) -> FloatArray:
-    """The inverse of `_compute_spectrum` for one channel's (bins, frames)."""
-    hop = len(spectrum) - 1
-    return invert_frames(spectrum.T, hop, _make_window(hop) * (2 * hop) ** 0.5)[hop:]
+    """The inverse of `_compute_spectrum` for one channel's (frames, bins)."""
+    hop = spectrum.shape[1] - 1
+    return invert_frames(spectrum, hop, _make_window(hop) * (2 * hop) ** 0.5)[hop:]
 
 
 def _make_window(hop: int) -> FloatArray:

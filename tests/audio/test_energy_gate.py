@@ -5,13 +5,15 @@ from scipy.signal import lfilter
 from aed_daemon.audio.capture_process import BLOCK_S
 from aed_daemon.audio.energy_gate import EnergyGate
 
+pytestmark = pytest.mark.kernels
+
 
 def run_gate(blocks, sample_rate=48_000):
     """`blocks` is the last of three channels; the others are invalid."""
     gate = EnergyGate(sample_rate, 3, blocks.shape[1])
     interleaved = np.full((*blocks.shape, 3), np.nan, np.float32)
     interleaved[:, :, 2] = blocks
-    return np.array([gate.is_triggered(block, 2) for block in interleaved])
+    return np.array([gate.is_triggered(block.ravel(), 2) for block in interleaved])
 
 
 def generate_rumble(block_count, sample_rate=48_000):

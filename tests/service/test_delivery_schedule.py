@@ -26,7 +26,8 @@ def deliver_in_batches(audio):
     for index in range(len(audio) // BLOCK_SAMPLES):
         batch.append(audio[index * BLOCK_SAMPLES :][:BLOCK_SAMPLES])
         now_s = (index + 1) * BLOCK_S
-        if gate.is_triggered(batch[-1], 0) or now_s >= deadline_s or len(batch) == BATCH_BLOCKS:
+        is_triggered = gate.is_triggered(batch[-1].ravel(), 0)
+        if is_triggered or now_s >= deadline_s or len(batch) == BATCH_BLOCKS:
             schedule.add_outputs(outputs := pipeline.process_block(np.concatenate(batch)))
             decisions = [each for each in outputs if isinstance(each, Decision)]
             waits += [(decision, now_s - decision.decided_s) for decision in decisions]

@@ -19,11 +19,12 @@ STEERING = np.exp(2j * np.pi * np.linspace(0, 8000, BIN_COUNT)[:, None, None] * 
 
 @pytest.fixture
 def scene(rng):
-    """The (bins, channels, frames) spectrum, and which (bins, frames) hold the target."""
+    """The (channels, frames, bins) spectrum, and which (frames, bins) hold the target."""
     is_target = np.repeat(rng.random((17, FRAME_COUNT)) < 0.5, 8, axis=0)[:BIN_COUNT]
     amplitudes = np.exp(2j * np.pi * rng.random(is_target.shape))
     spectrum = STEERING @ np.stack((amplitudes * is_target, amplitudes * ~is_target), axis=1)
-    return (spectrum + 0.01 * rng.standard_normal(spectrum.shape)).astype(np.complex64), is_target
+    spectrum += 0.01 * rng.standard_normal(spectrum.shape)
+    return spectrum.transpose(1, 2, 0).astype(np.complex64), is_target.T
 
 
 def test_the_mask_marks_the_targets_cells_while_both_sources_are_active(scene):
@@ -31,15 +32,15 @@ def test_the_mask_marks_the_targets_cells_while_both_sources_are_active(scene):
     activity = np.ones((2, FRAME_COUNT), bool)
     activity[1, :10] = False
     mask = estimate_target_mask(spectrum, np.ones(is_target.shape), activity, DIRECTIONS, GEOMETRY)
-    assert np.mean((mask > 0.5)[8:, 10:] == is_target[8:, 10:]) > 0.99
-    assert mask[:, :10] == pytest.approx(1, abs=1e-3)
+    assert np.mean((mask > 0.5)[10:, 8:] == is_target[10:, 8:]) > 0.99
+    assert mask[:10] == pytest.approx(1, abs=1e-3)
 
 
 def test_the_weights_keep_the_target_as_channel_0_has_it_and_cancel_the_other_source(scene):
     spectrum, is_target = scene
     weights = compute_mvdr_weights(
-        spectrum, compute_power(spectrum).sum(axis=1), 1.0 * is_target, 1
+        spectrum, compute_power(spectrum).sum(axis=0), 1.0 * is_target, 1
     )
-    gains = (weights.conj()[:, None] @ STEERING)[8:, 0]
+    gains = (weights.conj().T[:, None] @ STEERING)[8:, 0]
     np.testing.assert_allclose(gains[:, 0], STEERING[8:, 0, 0], atol=0.03)
     assert np.abs(gains[:, 1]).max() < 0.03
