@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
-pytest_plugins = ["tests.support.service_fixtures"]
+pytest_plugins = ["tests.support.networks", "tests.support.service_fixtures"]
 
 settings.register_profile(
     "seeded",

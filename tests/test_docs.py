@@ -41,7 +41,7 @@ def test_commands_on_the_demo_dataset_succeed(tmp_path):
 
 
 def test_commands_for_the_baseline_classifiers_succeed(tmp_path):
-    for line in list_commands("papers-classifiers.md"):
+    for line in list_commands("classifiers.md"):
         run_command(line, tmp_path)
 
 

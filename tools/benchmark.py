@@ -3,7 +3,7 @@
     python -m tools.benchmark [TABLE...]
 
 Each row is also a ratio to a floor from the same run. Run it on a quiet machine. The `pretrained`
-rows need YAMNet. `tools.benchmark_live` covers live capture, and `tools.benchmark_bridges` bridges.
+rows need EfficientAT. `tools.benchmark_live` covers capture, and `tools.benchmark_bridges` bridges.
 """
 
 import argparse
@@ -15,7 +15,6 @@ import tempfile
 import time
 from contextlib import chdir, closing
 from functools import cache, partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import aed_daemon.cli  # noqa: F401  (first, for its one BLAS thread)
@@ -33,10 +32,10 @@ from scipy.signal import oaconvolve
 from aed_daemon import StreamingDetector, detect_events, load_model
 from aed_daemon.api.arguments import resolve_settings
 from aed_daemon.audio.source import PlaybackSource
-from aed_daemon.client import Subscriber, UserError
-from aed_daemon.config.schema import ClassifierSettings, WebSettings
+from aed_daemon.client import Subscriber
+from aed_daemon.config.schema import WebSettings
 from aed_daemon.dsp.stft import HOP_S
-from aed_daemon.features.yamnet import find_yamnet_file
+from aed_daemon.features.downloads import EFFICIENTAT
 from aed_daemon.service.daemon import Daemon
 from aed_daemon.simulation.scene import render_scene
 from aed_daemon.simulation.synthesizers import (
@@ -144,11 +143,7 @@ def write_clips(class_count, clip_count):
 
 @cache
 def list_classifiers():
-    try:
-        has_yamnet = find_spec("ai_edge_litert") and find_yamnet_file(ClassifierSettings())
-    except UserError:
-        has_yamnet = False
-    return ["fused", "tmed-gmm", "bosf", *["pretrained"] * bool(has_yamnet)]
+    return ["fused", "tmed-gmm", "bosf", *["pretrained"] * bool(EFFICIENTAT.find_weights(None))]
 
 
 def measure_process(*command):
@@ -354,8 +349,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("tables", nargs="*", choices=TABLES, help="default: all")
     names = parser.parse_args().tables or TABLES
-    if path := os.environ.get("AED_YAMNET"):
-        os.environ["AED_YAMNET"] = str(Path(path).absolute())
+    if path := os.environ.get("AED_EFFICIENTAT"):
+        os.environ["AED_EFFICIENTAT"] = str(Path(path).absolute())
     with tempfile.TemporaryDirectory() as directory, chdir(directory):
         for name in names:
             TABLES[name]()

@@ -1,73 +1,77 @@
-"""Fit the package's data files: the network, the projections and the models.
+"""Fit the bundled models, their reference features and any projection that is missing.
 
-See docs/bundled-model.md. Run it as `python -m tools.bundled_model`.
+See docs/bundled-models.md. Run it as `python -m tools.bundled_model`.
 """
 
 import argparse
-import pickle
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
-from aed_daemon.classification.conditions import EARLY, FAINT, FULL
-from aed_daemon.classification.extractors import DESCRIPTORS, DISTILLED, YAMNET
-from aed_daemon.classification.interface import ModelParameters
+from aed_daemon.classification.conditions import FULL, SUSTAINED
+from aed_daemon.classification.extractors import NetworkExtractor
+from aed_daemon.classification.fused import BUNDLED, MIN_CONFIDENCE, FusedClassifier
 from aed_daemon.classification.model import BUNDLED_MODELS, Model
-from aed_daemon.config.schema import ClassifierSettings
-from aed_daemon.features.embeddings import NETWORK_PATH
-from aed_daemon.features.projection import get_projection_path
-from aed_daemon.features.yamnet import Yamnet
-from tools.bundled import corpus, distillation, models, projections
+from aed_daemon.features.networks import DATA_DIRECTORY, load_efficientat, load_student_network
+from tools.bundled import corpus, models, projections
 from tools.bundled.audioset_classes import CLASSES, make_masks
 
-# By timbre an alarm is an appliance's beep, so only the detector of alarm patterns reports it.
-# Its GMM keeps such beeps from being labelled `phone`.
-UNREPORTED_CLASSES = ["smoke_alarm"]
+CLASSIFIER_NAMES = {"bundled": "fused", "bundled-pretrained": "pretrained"}
+# The classes that each model lacks, because its network does not recognize them well enough.
+OMITTED_CLASSES = {
+    "bundled": ("microwave", "scream", "thud"),
+    "bundled-pretrained": (),
+}
+# Added to a class's logit. They were chosen on real home recordings.
+LOGIT_OFFSETS = {
+    "bundled": {"speech": 1.5},
+    "bundled-pretrained": {
+        "blender": 1.5, "dishes": 3, "frying": 2.5, "speech": 1, "toilet_flush": -2,
+        "vacuum_cleaner": -1, "water": 1,
+    },
+}  # fmt: skip
 
 
-def fit_projections(clips, tables):
-    """Each extractor's FeatureSpace by condition. Writes the projections that are missing."""
-    spaces = {}
-    for name in (DISTILLED, YAMNET, DESCRIPTORS):
-        own_tables = {key[1]: table for key, table in tables.items() if key[0] == name}
-        matrix, spaces[name] = projections.fit_spaces(name, clips, own_tables)
-        if not get_projection_path(name).exists():
-            projections.write_projection(name, matrix, spaces[name], clips)
-    return spaces
+def write_model(name, clips, rows, extractor):
+    projection_path = DATA_DIRECTORY / f"projection-{extractor.name}.npz"
+    if not projection_path.exists():
+        projections.write_projection(projection_path, clips, rows)
+    classes = [each for each in CLASSES if each not in OMITTED_CLASSES[name]]
+    counts = Counter(clip.label for clip in clips)
+    names = [*classes, *sorted(counts.keys() - set(classes))]
+    masks = make_masks(load_efficientat(None).class_names, classes)
+    corpora = models.score_corpus(clips, rows, names, masks, extractor)
+    stage, shares = models.fit_stage(corpora, classes, masks, LOGIT_OFFSETS[name])
+    reference_path = DATA_DIRECTORY / f"reference-{extractor.name}.npz"
+    models.write_reference(reference_path, corpora, shares, names)
+    parameters = FusedClassifier(extractor, {BUNDLED: stage}, len(classes)).to_parameters()
+    example_counts = {label: counts[label] for label in classes}
+    Model(CLASSIFIER_NAMES[name], example_counts, parameters).save(BUNDLED_MODELS[name])
 
-
-def write_models(spaces, clips, yamnet):
-    masks, counts = make_masks(yamnet.labels), Counter(clip.label for clip in clips)
-    shared_arrays = {"is_reported": np.isin(CLASSES, UNREPORTED_CLASSES, invert=True)}
-    for condition in (FAINT, EARLY):
-        space = spaces[DISTILLED][condition]
-        shared_arrays |= models.fit_condition("both", condition, space, clips, masks)
-    for name, classifier, metadata in (
-        ("bundled", "fused", {"features": DISTILLED}),
-        ("bundled-pretrained", "pretrained", {"features": YAMNET, "yamnet_sha256": yamnet.sha256}),
-    ):
-        space = spaces[metadata["features"]][FULL]
-        arrays = shared_arrays | models.fit_condition(name, FULL, space, clips, masks)
-        example_counts = {label: counts[label] for label in CLASSES}
-        model = Model(classifier, example_counts, ModelParameters(arrays, metadata))
-        model.save(BUNDLED_MODELS[name])
+    table = corpora[SUSTAINED].data.table
+    _, originals = np.unique(table.example_ids, return_index=True)
+    originals = originals[[clip.collection == "home" for clip in clips]]
+    title = f"{name}, cross-validated on ESC-50's home classes"
+    models.print_results(title, shares[FULL][originals], table.targets[originals])
+    for target in np.unique(table.targets[table.targets < len(classes)]):
+        recall = np.mean(shares[FULL][table.targets == target, target] >= MIN_CONFIDENCE)
+        print(f"  {classes[target]}, all variants: {recall:.2f}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds home/, esc10/, office/ and speech/")
-    parser.add_argument("cache", type=Path, help="a file for the features; reused if it exists")
+    parser.add_argument("data", type=Path, help="holds office/ and speech/")
+    parser.add_argument("corpus", type=Path, help="from tools.bundled.public_corpus")
+    parser.add_argument("cache", type=Path, help="a directory for the features, which are reused")
+    parser.add_argument("--models", nargs="+", choices=CLASSIFIER_NAMES, default=CLASSIFIER_NAMES)
     args = parser.parse_args()
-    yamnet = Yamnet(ClassifierSettings())
-    if not args.cache.exists():
-        entries = list(corpus.read_corpus(args.data))
-        if not NETWORK_PATH.exists():
-            distillation.write_network(entries, yamnet.path)
-        tables = corpus.extract_corpus_features(entries, yamnet)
-        args.cache.write_bytes(pickle.dumps(([clip for clip, _ in entries], tables)))
-    clips, tables = pickle.loads(args.cache.read_bytes())
-    write_models(fit_projections(clips, tables), clips, yamnet)
+    clips = corpus.read_corpus(args.data, args.corpus)
+    for name in args.models:
+        network = load_student_network() if name == "bundled" else load_efficientat(None)
+        extractor = NetworkExtractor(network)
+        rows = corpus.extract_corpus_features(clips, extractor, args.cache)
+        write_model(name, clips, rows, extractor)
 
 
 if __name__ == "__main__":

@@ -73,6 +73,7 @@ def analyze_segment(
         )
     label = prediction.label
     fields |= {"label": label, "confidence": round(prediction.confidence, 4)}
+    fields["other_labels"] = prediction.other_labels
     if prediction.open_set_score is not None:
         fields["open_set_score"] = round(prediction.open_set_score, 4)
     fields |= NO_DIRECTION

@@ -26,10 +26,10 @@ class TmedObservation:
     duration_class: int
 
 
-def extract_observation(segment: Segment) -> TmedObservation:
+def extract_observation(segment: Segment, bin_count: int | None) -> TmedObservation:
     short_class = IMPULSIVE if segment.is_complete else UNFINISHED
     duration_class = short_class if segment.is_impulsive else SUSTAINED
-    vectors = tmed.compute_tmed_vectors(segment)
+    vectors = tmed.compute_tmed_vectors(segment, bin_count)
     return TmedObservation(vectors, segment.microphones, segment.active_channels, duration_class)
 
 
@@ -39,6 +39,7 @@ class TmedGmmClassifier:
     example_counts: IntArray  # (classes, duration classes)
     min_std: FloatArray  # (20,): stored, so that added classes get the same floor
     inverse_temperature: float  # of the temperature scaling
+    bin_count: int | None  # None for all bins, as up to release 0.2.0
 
     def compute_log_likelihoods(self, observation: TmedObservation) -> FloatArray:
         """Equations 15 and 16, (classes,). Microphones beyond the trained ones reuse models."""
@@ -52,7 +53,7 @@ class TmedGmmClassifier:
         return np.asarray(by_duration.max(axis=1))
 
     def predict_scores(self, segment: Segment) -> ClassScores:
-        log_likelihoods = self.compute_log_likelihoods(extract_observation(segment))
+        log_likelihoods = self.compute_log_likelihoods(extract_observation(segment, self.bin_count))
         return ClassScores(compute_posteriors(self.inverse_temperature * log_likelihoods))
 
     def to_parameters(self) -> ModelParameters:
@@ -62,7 +63,7 @@ class TmedGmmClassifier:
             "sharpness": np.array(self.inverse_temperature),
         }
         metadata = {"features": tmed.FEATURE_METADATA, "channels": len(self.channel_gmms)}
-        return ModelParameters(arrays, metadata)
+        return ModelParameters(arrays, metadata | {"bins": self.bin_count})
 
 
 def load_classifier(
@@ -72,6 +73,9 @@ def load_classifier(
     channel_count, gmm_count = parameters.metadata["channels"], class_count * len(DURATION_CLASSES)
     if channel_count not in range(1, MAX_MICROPHONES + 1):
         raise ValueError(f"`channels` must be 1 to {MAX_MICROPHONES}, got {channel_count}")
+    bin_count = parameters.metadata.get("bins")
+    if not (bin_count is None or (isinstance(bin_count, int) and 1 < bin_count < 1_000)):
+        raise ValueError(f"`bins` must be null or 2 to 999, got {bin_count!r}")
     total_count = channel_count * gmm_count
     bank = DiagonalGmmBank.from_parameters(parameters, "gmm", total_count, tmed.FEATURE_COUNT)
     return TmedGmmClassifier(
@@ -79,4 +83,5 @@ def load_classifier(
         parameters.get_array("examples", class_count, len(DURATION_CLASSES)),
         parameters.get_array("least_spread", tmed.FEATURE_COUNT, positive=True),
         float(parameters.get_array("sharpness", positive=True)),
+        bin_count,
     )

@@ -1,4 +1,4 @@
-"""AudioSet tags and promoted labels from YAMNet's scores."""
+"""AudioSet tags and promoted labels from EfficientAT's scores."""
 
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -7,12 +7,15 @@ import numpy as np
 
 from aed_daemon.array_types import BoolArray, FloatArray
 from aed_daemon.classification.class_names import validate_class_name
+from aed_daemon.classification.conditions import MAX_EARLY_DURATION_S
+from aed_daemon.classification.extractors import FeatureExtractor
 from aed_daemon.classification.interface import Classifier, ClassScores
 from aed_daemon.config.schema import ClassifierSettings
 from aed_daemon.dsp.segment import Segment
 from aed_daemon.errors import ConfigurationError
 from aed_daemon.features.enhancement import enhance_segment
-from aed_daemon.features.yamnet import Yamnet
+from aed_daemon.features.mobilenet_v3 import compute_sigmoid
+from aed_daemon.features.networks import load_efficientat
 
 # A promoted label has a probability of 0.5 at this score. The slope is on the score's square root.
 PROMOTION_THRESHOLD, PROMOTION_SLOPE = 0.4, 10
@@ -21,7 +24,7 @@ MIN_TAG_SCORE = 0.05
 MIN_CHILD_SCORE_RATIO = 0.25
 # These classes describe the zero padding or the environment.
 EXCLUDED_TAG_PREFIXES = ("Silence", "Inside, ", "Outside, ")
-# YAMNet lists the ontology depth first. This maps a class to its last descendant.
+# AudioSet lists the ontology depth first. This maps a class to its last descendant.
 LAST_DESCENDANT = {
     "Speech": "Speech synthesizer",
     "Shout": "Children shouting",
@@ -84,12 +87,13 @@ def select_top_tags(scores: FloatArray, labels: Sequence[str], tag_count: int) -
 
 
 class AudioSetLabeller:
-    """Tags and promoted labels from YAMNet's scores, beside any classifier."""
+    """Tags and promoted labels from EfficientAT's scores, beside any classifier."""
 
     def __init__(self, classifier: Classifier, settings: ClassifierSettings) -> None:
-        shared_network: Yamnet | None = getattr(classifier, "yamnet", None)
-        self._shares_network = shared_network is not None
-        self._network = shared_network or Yamnet(settings)
+        self._network = network = load_efficientat(settings.efficientat)
+        self._class_names = network.class_names
+        shared: FeatureExtractor | None = getattr(classifier, "extractor", None)
+        self._shares_network = shared is not None and shared.name == network.name
         self._tag_count = settings.tags
         self._promoted_masks = {
             validate_class_name(label): self._make_mask(label, names)
@@ -101,12 +105,16 @@ class AudioSetLabeller:
         self, segment: Segment, class_scores: ClassScores
     ) -> tuple[dict[str, float], dict[str, float]]:
         """The tags, and the probability of the most likely promoted label, if there is one."""
+        if not segment.is_complete and segment.duration_s < MAX_EARLY_DURATION_S:
+            return {}, {}  # The scores of a prefix are unreliable.
         scores = class_scores.audioset_scores if self._shares_network else None
         if scores is None:
             if not segment.is_complete:
                 return {}, {}
-            scores = self._network.embed_waveform(enhance_segment(segment).waveform).scores
-        tags = select_top_tags(scores, self._network.labels, self._tag_count)
+            waveform = enhance_segment(segment).waveform
+            output = self._network.embed_waveform(waveform)
+            scores = compute_sigmoid(output.audioset_logits)
+        tags = select_top_tags(scores, self._class_names, self._tag_count)
         promoted = {label: scores[mask].max() for label, mask in self._promoted_masks.items()}
         if not promoted:
             return tags, {}
@@ -115,7 +123,7 @@ class AudioSetLabeller:
         return tags, {label: float(1 / (1 + np.exp(-logit)))}
 
     def _make_mask(self, label: str, names: Sequence[str]) -> BoolArray:
-        known = {name.casefold(): name for name in self._network.labels}
+        known = {name.casefold(): name for name in self._class_names}
         for name in names:
             if name.casefold() not in known:
                 matches = [each for each in known if name.casefold() in each]

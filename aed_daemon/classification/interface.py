@@ -33,11 +33,6 @@ class ModelParameters:
             raise ValueError(f"`{name}` must be positive")
         return array
 
-    @property
-    def is_legacy(self) -> bool:
-        """For `fused` and `pretrained`: whether release 0.1.0 wrote them."""
-        return "features" not in self.metadata
-
     def check_metadata(self, name: str, value: object) -> None:
         """Raise ValueError unless the metadata entry `name` equals `value`."""
         if self.metadata.get(name) != value:
@@ -52,7 +47,9 @@ class ClassScores:
     rejection_reason: str | None = None  # set if the classifier's own open-set rule rejects it
     out_of_set_probability: float | None = None  # None if the classifier has no such model
     min_confidence: float = 0.0  # a less probable label becomes `unknown`
-    audioset_scores: FloatArray | None = None  # set if the classifier ran its network
+    # (classes,): the probability that each class sounds at all, if the classifier can tell
+    presence: FloatArray | None = None
+    audioset_scores: FloatArray | None = None  # set if the classifier ran an AudioSet network
 
 
 class Classifier(Protocol):

@@ -15,8 +15,8 @@ from aed_daemon.errors import ModelError
 from aed_daemon.storage.atomic_write import USER_FILE_MODE, open_atomically
 from aed_daemon.storage.overwrite_guard import OutputFormat
 
-# Version 2 changed the arrays of `fused` and `pretrained`. Every earlier version is readable.
-FORMAT_VERSION = 2
+# Versions 2 and 3 changed the arrays of `fused` and `pretrained`. Every version is readable.
+FORMAT_VERSION = 3
 HEADER_NAME = "model.json"
 # Limits on the unpacked size, far above a model of a thousand classes.
 MAX_BYTES = 256 << 20

@@ -10,6 +10,8 @@ class ClassifierModules(NamedTuple):
     training_module: str  # defines `fit_classifier`
 
 
+# Opens the `fused` and `pretrained` models that have the features of an earlier release.
+LEGACY_MODULE = ".legacy_formats.models.loader"
 CLASSIFIER_MODULES = {
     "fused": ClassifierModules(".classification.fused", ".training.fused"),
     "pretrained": ClassifierModules(".classification.pretrained", ".training.pretrained"),

@@ -1,4 +1,4 @@
-"""Gaussian mixtures with one tied covariance (the model of LDA), scored by cosine similarity."""
+"""Gaussian mixtures with one tied covariance (the model of LDA)."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +8,7 @@ import numpy as np
 
 from aed_daemon.array_types import FloatArray
 from aed_daemon.classification.interface import ModelParameters
+from aed_daemon.classification.likelihoods import log_sum_exp
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class TiedCovarianceGmm:
         """The inverse of `from_parameters`."""
         return {
             f"{name}_whitener": self.whitening_matrix.astype(np.float16),
-            f"{name}_centres": self.means,
+            f"{name}_centres": self.means.astype(np.float16),
         }
 
     @cached_property
@@ -46,3 +47,10 @@ class TiedCovarianceGmm:
         whitened /= np.linalg.norm(whitened, axis=-1, keepdims=True) + 1e-9
         cosines = np.tensordot(whitened, self.means, 1) / (self.mean_norms + 1e-9)
         return np.asarray(cosines.max(axis=-1, where=self.mean_norms > 0, initial=-1))
+
+    def compute_log_likelihoods(self, vectors: FloatArray) -> FloatArray:
+        """(..., classes), up to a term that the classes share. Components have equal weights."""
+        products = np.tensordot(vectors @ self.whitening_matrix, self.means, 1)
+        is_used = self.mean_norms > 0
+        log_weights = np.where(is_used, -np.log(is_used.sum(axis=1, keepdims=True).clip(1)), -1e6)
+        return log_sum_exp(products + (log_weights - 0.5 * self.mean_norms**2).astype(np.float32))

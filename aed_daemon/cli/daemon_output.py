@@ -84,6 +84,7 @@ def print_status(status: dict[str, Any]) -> None:
         "rejected": ", ".join(rejections) or "no onsets",
         "model": f"{status.get('model_name')}, hash {status.get('model_hash')}",
         "model file": status["model"] or "in the package",
+        **({"advice": advice} if (advice := status.get("model_advice")) else {}),
         "classes": ", ".join(status["classes"]),
         "ignoring": format_ignore_rules(status["ignore"]),
         "muted": f"for {status['muted_s']} s more" if status["muted_s"] else "no",

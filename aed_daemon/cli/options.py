@@ -19,7 +19,8 @@ config_option = click.option(
 model_option = click.option(
     "--model",
     type=PATH,
-    help="A model from `aed train`, `bundled` (the default) or `bundled-pretrained`.",
+    help="A model from `aed train`, `bundled` or `bundled-pretrained`. The default is the last"
+    " after `aed download efficientat`, and else `bundled`.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
 web_option = click.option("--web", is_flag=True, help="Serve a page that shows what is heard.")
@@ -46,7 +47,10 @@ labels_option = click.option(
     help="Only events with this label, also among their other labels. May be repeated.",
 )
 classifier_option = click.option(
-    "--classifier", metavar="NAME", help="fused (the default), pretrained, tmed-gmm or bosf."
+    "--classifier",
+    metavar="NAME",
+    help="fused, pretrained, tmed-gmm or bosf. The default is pretrained after `aed download"
+    " efficientat`, and else fused.",
 )
 seconds_argument = click.argument("seconds", type=float, help="From now; 0 ends it.")
 dataset_paths_argument = click.argument(

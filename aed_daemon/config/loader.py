@@ -16,7 +16,7 @@ from aed_daemon.text_files import read_text_file
 
 MAX_FILE_BYTES = 1 << 16
 PATH_KEYS = {
-    "classifier": ("model", "yamnet"),
+    "classifier": ("model", "efficientat", "yamnet"),
     "service": ("control_socket", "state_dir", "secret_key", "client_keys"),
     "teach": ("examples_dir",),
 }

@@ -119,6 +119,7 @@ class ClassifierSettings(SettingsSection, frozen=True):
     model: SingleLineText | None = None
     unknown: bool = True
     thresholds: dict[str, Probability] = field(default_factory=dict)
+    efficientat: SingleLineText | None = None
     yamnet: SingleLineText | None = None
     tags: Annotated[int, Meta(ge=0, le=20)] = 0
     promote: dict[str, Annotated[tuple[str, ...], Meta(min_length=1)]] = field(default_factory=dict)

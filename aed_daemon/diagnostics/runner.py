@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from aed_daemon.array_types import FloatArray
 from aed_daemon.audio.reference_source import create_device_source
+from aed_daemon.classification.model import format_model_advice
 from aed_daemon.diagnostics.audio_checks import (
     check_channels,
     check_cpu,
@@ -69,9 +70,9 @@ async def run_diagnostics(
         settings.array.select_microphones(settings.audio.max_channel_count)
     except UserError as error:
         return report_result(CheckResult.from_error("settings", error))
-    report_result(
-        CheckResult("settings", "ok", f"read, with a model of {len(model.classes)} classes")
-    )
+    report_result(CheckResult("settings", "ok", "read"))
+    description = f"{model.name}, with {len(model.classes)} classes"
+    report_result(CheckResult("model", "ok", description, format_model_advice(model)))
     report_result(check_resolvable_angles(settings.array))
     daemon_status = query_running_daemon(settings)
     report_result(portaudio := check_portaudio())

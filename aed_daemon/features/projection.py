@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 
 from aed_daemon.array_types import FloatArray
-from aed_daemon.features.embeddings import DATA_DIRECTORY
 
 
 @dataclass(frozen=True)
@@ -29,16 +28,12 @@ class Projection:
         return np.asarray((vectors - self.mean) @ self.pca_matrix @ self.wccn_matrix)
 
 
-def get_projection_path(name: str) -> Path:
-    return DATA_DIRECTORY / f"projection-{name}.npz"
-
-
 @cache
-def load_projection_array(name: str, key: str) -> FloatArray:
-    with np.load(get_projection_path(name)) as arrays:
+def load_projection_array(path: Path, key: str) -> FloatArray:
+    with np.load(path) as arrays:
         return np.asarray(arrays[key], np.float32)
 
 
-def load_projection(name: str, condition: str) -> Projection:
+def load_projection(path: Path, condition: str) -> Projection:
     keys = f"{condition}_mean", "pca", f"{condition}_wccn"
-    return Projection(*(load_projection_array(name, key) for key in keys))
+    return Projection(*(load_projection_array(path, key) for key in keys))

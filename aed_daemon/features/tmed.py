@@ -7,6 +7,7 @@ import numpy as np
 from aed_daemon.array_types import FloatArray, IntArray
 from aed_daemon.dsp.filterbanks import make_dct_matrix
 from aed_daemon.dsp.segment import Segment
+from aed_daemon.dsp.stft import compute_power
 
 LEVEL_COUNT = 10
 BASE_WINDOWS = 2 ** (LEVEL_COUNT - 1)
@@ -22,11 +23,13 @@ RANGE_DB = 25
 FEATURE_METADATA = {"levels": LEVEL_COUNT, "coefficients": COEFFICIENT_COUNT, "range_db": RANGE_DB}
 
 
-def compute_tmed_vectors(segment: Segment) -> FloatArray:
-    """(channels, vectors, 20), from pyramids that end at evenly spaced STFT frames."""
-    frame_count = segment.whitened_energies.shape[1]
+def compute_tmed_vectors(segment: Segment, bin_count: int | None = None) -> FloatArray:
+    """(channels, vectors, 20) of the lowest bins, from pyramids that end at even intervals."""
+    power = compute_power(segment.spectrum[..., :bin_count])
+    energies = np.matvec(power, 1 / segment.noise_psd[:, :bin_count]) / power.shape[2]
+    frame_count = energies.shape[1]
     ends = np.ceil(np.linspace(0, frame_count, VECTORS_PER_EVENT + 1)[1:]).astype(int)
-    return compute_envelope_vectors(np.maximum(segment.whitened_energies - 1, 0), ends)
+    return compute_envelope_vectors(np.maximum(energies - 1, 0), ends)
 
 
 def compute_envelope_vectors(excess: FloatArray, ends: IntArray) -> FloatArray:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from aed_daemon.classification.model import format_model_advice
 from aed_daemon.config.schema import ServiceSettings
 from aed_daemon.errors import UserError
 from aed_daemon.protocol.endpoints import Endpoint, list_state_directories
@@ -85,6 +86,9 @@ async def run_service(
             background_tasks += (EventAudioService(daemon, audio_server).run,)
         ControlCommands(daemon, load_configuration, sockets, addresses)
         daemon.message_observers[:0] = publisher, trim_heap_periodically
+        model = daemon.configuration.base_model
+        description = f"the model is {model.name}, with {len(model.classes)} classes"
+        log.info("%s", "; ".join(filter(None, (description, format_model_advice(model)))))
         log.info("publishing on %s, journal in %s", publisher.endpoint, journal.path)
         await daemon.run(
             lambda _: history.serve_queries(journal), *background_tasks, monitor_ignore_rules

@@ -65,7 +65,7 @@ class ConfigurationManager:
 
     @property
     def model_name(self) -> str:
-        base_name = Path(self.settings.classifier.model or "bundled").name
+        base_name = self.base_model.name
         return f"{base_name}+taught" if self.taught_model else base_name
 
     def set_taught_model(self, taught_model: TaughtModel | None) -> None:

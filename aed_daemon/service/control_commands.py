@@ -9,6 +9,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
+from aed_daemon.classification.model import format_model_advice
 from aed_daemon.classification.published_labels import (
     list_published_labels,
     require_ignored_classes,
@@ -101,6 +102,7 @@ class ControlCommands:
             "device": configuration.settings.audio.device,
             "model": configuration.model_path,
             "model_name": configuration.model_name,
+            "model_advice": format_model_advice(configuration.base_model),
             "model_hash": configuration.model_hash,
             "classes": list(configuration.model.classes),
             "labels": list_published_labels(configuration.model),

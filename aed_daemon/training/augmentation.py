@@ -13,8 +13,8 @@ from aed_daemon.training import transforms
 from aed_daemon.training.synthetic_audio import RandomGenerator
 from aed_daemon.training.transforms import TRAINING_STFT, MonoSignal
 
-CLEAR_SNR_RANGE_DB, NOISY_SNR_RANGE_DB, FAINT_SNR_RANGE_DB = (18, 50), (-3, 18), (-16, -3)
-SEPARATED_SNR_RANGE_DB = (5, 30)
+CLEAR_SNR_RANGE_DB, NOISY_SNR_RANGE_DB, SEPARATED_SNR_RANGE_DB = (18, 50), (-3, 18), (5, 30)
+WEAK_SNR_RANGE_DB, FAINT_SNR_RANGE_DB = (-7, 5), (-16, -3)
 # Signal-to-interference ratios: of a recording's background, and of what separation leaves.
 BACKGROUND_SIR_RANGE_DB, RESIDUAL_SIR_RANGE_DB = (10, 40), (5, 20)
 # Most examples are reverberant already, and adding a room to all of them lowered the accuracy.
@@ -26,13 +26,11 @@ AUDIO_BUDGET_S, ROUND_COUNT_RANGE = 750, (3, 6)
 # Competing sources come from this many of the examples, and from synthetic speech and noise.
 COMPETITOR_EXAMPLE_COUNT = 32
 
-VARIANTS = ("clear", "noisy", "separated", "truncated", "faint", "first", "second")
-# The variants that each condition's GMM is trained on.
-CONDITION_VARIANTS = {
-    FULL: ("clear", "noisy", "separated", "truncated"),
-    FAINT: ("faint", "noisy", "truncated"),
-    EARLY: ("first", "second"),
-}
+# Each variant, with the condition whose GMMs are trained on it.
+VARIANT_CONDITIONS = {
+    "clear": FULL, "noisy": FULL, "separated": FULL, "truncated": FULL,
+    "weak": FAINT, "faint": FAINT, "first": EARLY, "second": EARLY,
+}  # fmt: skip
 
 
 def choose_round_count(examples: Sequence[Example]) -> int:
@@ -60,7 +58,7 @@ class Augmenter:
         return cls(noises, competitors, rng)
 
     def augment_example(self, example: Example, round_count: int) -> Iterator[dict[str, Segment]]:
-        """Yield each round's VARIANTS. In every third round, `clear` is the example itself."""
+        """Yield each round's variants. In every third round, `clear` is the example itself."""
         original = example.to_segment()
         channels = self.rng.permutation(np.flatnonzero(original.active_channels))
         competitors = [signal for label, signal in self.competitors if label != example.label]
@@ -72,7 +70,7 @@ class Augmenter:
                 audio, example.sample_rate, noise_psd, add_reverb, self.rng
             )
             variants = dict(
-                zip(VARIANTS, self._generate_variants(signal, competitors), strict=True)
+                zip(VARIANT_CONDITIONS, self._generate_variants(signal, competitors), strict=True)
             )
             yield variants if round_index % 3 else variants | {"clear": original}
 
@@ -96,6 +94,7 @@ class Augmenter:
         noisy, noisy_burst = add_noise(signal, NOISY_SNR_RANGE_DB)
         residual = add_competitor(RESIDUAL_SIR_RANGE_DB, is_masked=rng.random() < 1 / 3)
         _, separated_burst = add_noise(residual, SEPARATED_SNR_RANGE_DB)
+        _, weak = add_noise(signal, WEAK_SNR_RANGE_DB)
         _, faint = add_noise(signal, FAINT_SNR_RANGE_DB)
         burst = (clear_burst, noisy_burst, noisy_burst, separated_burst)[rng.integers(4)]
         separated = transforms.truncate_randomly(separated_burst, 0.7, rng)
@@ -105,6 +104,6 @@ class Augmenter:
             for range_s in (FIRST_UPDATE_RANGE_S, SECOND_UPDATE_RANGE_S)
         )
         return [
-            *(variant.to_segment() for variant in (clear, noisy, separated, truncated, faint)),
+            *(each.to_segment() for each in (clear, noisy, separated, truncated, weak, faint)),
             *(burst.slice_frames(0, stop).to_segment(is_complete=False) for stop in prefix_lengths),
         ]

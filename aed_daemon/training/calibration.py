@@ -1,29 +1,19 @@
-"""Fits a Calibration by maximum likelihood, on held-out sounds and on out-of-set ones."""
+"""Fits the calibration by logistic regression, on held-out sounds and on out-of-set ones."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import expit
 
-from aed_daemon.array_types import FloatArray, IntArray
-from aed_daemon.classification.calibration import (
-    EVIDENCE_TERMS,
-    OUT_OF_SET_TRACKING,
-    OWN_TERM_COUNT,
-    SIMILARITY,
-    UNUSED_LOGIT,
-    Calibration,
-    append_out_of_set_logit,
-)
-from aed_daemon.classification.likelihoods import compute_posteriors, log_sum_exp
+from aed_daemon.array_types import BoolArray, FloatArray, IntArray
+from aed_daemon.classification.evidence import build_example_evidence
+from aed_daemon.classification.feature_table import FeatureTable
 
-OUT_OF_SET = -1
-# Each trial keeps its true class and the most similar ones. The others have negligible odds.
-CANDIDATE_COUNT = 8
 # Bounds the loss of a mislabelled example, and of a negative that is of a user's class.
-OUTLIER_PROBABILITY = 0.01
-
+OUTLIER_PROBABILITY = 0.003
 # The assumed mix of sounds in use. Users' examples usually share a microphone and a room that a
 # `shifted` sound does not. The others are out of set: a `similar` sound has something of an
 # example, a `removed` one is an example whose class is hidden, and a `negative` is any real sound.
@@ -31,111 +21,97 @@ PRIORS = {"known": 0.3, "shifted": 0.3, "similar": 0.03, "removed": 0.1, "negati
 # The similarities of these sounds, relative to the examples'.
 SHIFTED_RATIO, SIMILAR_RATIO = 0.7, 0.4
 # Typical coefficients, and the weight of the squared distance from them, per example.
-PRIOR_COEFFICIENTS = np.array([[-5.0, -0.5, -0.5, 28, 0, 0]])
-PRIOR_WEIGHTS = np.array([0.01, 0.1, 0.1, 0.002, 0.01, 0.01])
+PRIOR_COEFFICIENTS = np.array([[-4.0, -0.3, -0.3, 22, 0, 0, -12, 0, 0.5]])
+PRIOR_WEIGHTS = np.array([0.01, 0.1, 0.1, 0.002, 0.01, 0.01, 0.002, 0.002, 0.1])
+
+
+class Trials(NamedTuple):
+    """One row for each pair of a sound and a class."""
+
+    evidence: FloatArray  # (rows, terms)
+    is_present: BoolArray
+    weights: FloatArray
 
 
 @dataclass(frozen=True)
-class Trials:
-    evidence: FloatArray  # (trials, classes, terms)
-    targets: IntArray  # (trials,): a class index, or OUT_OF_SET
-    weights: FloatArray  # (trials,)
+class CandidateScores:
+    """The GMMs' held-out scores of each row's candidate classes, each (rows, candidates)."""
 
-    def scale_similarities(self, ratios: FloatArray | float) -> Trials:
-        """`ratios` broadcast to (trials, classes, 1)."""
-        evidence = self.evidence.copy()
-        evidence[..., SIMILARITY:OWN_TERM_COUNT] *= ratios
-        return Trials(evidence, self.targets, self.weights)
+    table: FeatureTable
+    classes: IntArray
+    similarities: FloatArray
+    log_likelihoods: FloatArray
 
-    def relabel_out_of_set(self) -> Trials:
-        return Trials(self.evidence, np.full_like(self.targets, OUT_OF_SET), self.weights)
+    @property
+    def is_target(self) -> BoolArray:
+        return np.asarray(self.classes == self.table.targets[:, None])
 
-    def remove_true_classes(self) -> Trials:
-        trial_count, class_count, term_count = self.evidence.shape
-        others = self.evidence[np.arange(class_count) != self.targets[:, None]]
-        evidence = others.reshape(trial_count, class_count - 1, term_count)
-        return Trials(evidence, self.targets, self.weights).relabel_out_of_set()
+    def scale_similarities(self, ratios: FloatArray | BoolArray | float) -> CandidateScores:
+        return replace(self, similarities=self.similarities * ratios)
 
-    def select_candidates(self) -> Trials:
-        """At most CANDIDATE_COUNT classes for each trial, with the true class first."""
-        is_true = np.arange(self.evidence.shape[1]) == self.targets[:, None]
-        order = np.argsort(-self.evidence[..., SIMILARITY] - 10 * is_true)[:, :CANDIDATE_COUNT]
-        evidence = np.take_along_axis(self.evidence, order[..., None], axis=1)
-        return Trials(evidence, np.minimum(self.targets, 0), self.weights)
-
-    def compute_loss(self, coefficients: FloatArray) -> tuple[float, FloatArray]:
-        """The mean cross-entropy under (components, terms) for every class, and its gradient."""
-        rows = self.evidence.reshape(-1, self.evidence.shape[2])[:, : coefficients.shape[1]]
-        components = (coefficients @ rows.T).reshape(-1, *self.evidence.shape[:2])
-        logits = np.logaddexp.reduce(components)
-        probabilities = compute_posteriors(append_out_of_set_logit(logits))
-        trials, weights = np.arange(len(logits)), self.weights / self.weights.sum()
-        true_probabilities = probabilities[trials, self.targets]
-        likelihoods = true_probabilities + OUTLIER_PROBABILITY
-        errors = probabilities
-        errors[trials, self.targets] -= 1
-        errors *= (weights * true_probabilities / likelihoods)[:, None]
-        tracking = OUT_OF_SET_TRACKING * np.exp(
-            logits - np.logaddexp(0, log_sum_exp(logits))[:, None]
+    def build_evidence(self) -> FloatArray:
+        return build_example_evidence(
+            self.similarities, self.log_likelihoods, self.table.snr_db, self.table.duration_s
         )
-        by_component = (errors[:, :-1] + errors[:, -1:] * tracking) * np.exp(components - logits)
-        gradient = by_component.reshape(len(coefficients), -1) @ rows
-        return float(-weights @ np.log(likelihoods)), gradient
+
+
+def balance_classes(targets: IntArray, weights: FloatArray) -> FloatArray:
+    """Divide each row's weight by the size of its class, and scale them to sum to one."""
+    balanced = weights / np.bincount(targets)[targets]
+    return np.asarray(balanced / (balanced.sum() + 1e-30))
 
 
 def fit_coefficients(
-    groups: Sequence[tuple[float, Trials]], initial: FloatArray, ridge_weights: FloatArray
+    groups: Sequence[Trials], initial: FloatArray, ridge_weights: FloatArray
 ) -> FloatArray:
-    """(components, terms), from each group's prior and trials, with a penalty around `initial`."""
-    groups = [(prior, trials.select_candidates()) for prior, trials in groups]
-    step_sizes = np.where(np.arange(initial.shape[1]) < SIMILARITY, 1.0, 4.0)  # a preconditioner
+    """(components, terms), with a penalty on the squared distance from `initial`."""
+    evidence, is_present, weights = map(np.concatenate, zip(*groups, strict=True))
+    signs = np.where(is_present, np.float32(1), np.float32(-1))
+    step_sizes = 1 / (np.sqrt(weights @ evidence**2 / weights.sum()) + 0.05)  # a preconditioner
 
     def compute_loss(steps: FloatArray) -> tuple[float, FloatArray]:
         offsets = steps.reshape(initial.shape) * step_sizes
-        loss, gradient = float(np.sum(ridge_weights * offsets**2)), 2 * ridge_weights * offsets
-        for prior, trials in groups:
-            group_loss, group_gradient = trials.compute_loss(initial + offsets)
-            loss, gradient = loss + prior * group_loss, gradient + prior * group_gradient
-        return loss, (gradient * step_sizes).ravel()
+        components = (initial + offsets).astype(np.float32) @ evidence.T
+        logits = np.logaddexp.reduce(components)
+        probabilities = expit(signs * logits)
+        likelihoods = probabilities + OUTLIER_PROBABILITY
+        errors = weights * signs * (probabilities - 1) * probabilities / likelihoods
+        gradient = (errors * np.exp(components - logits)) @ evidence + 2 * ridge_weights * offsets
+        loss = np.sum(ridge_weights * offsets**2) - weights @ np.log(likelihoods)
+        return float(loss), (gradient * step_sizes).ravel()
 
-    result = minimize(compute_loss, np.zeros(initial.size), jac=True, method="BFGS", tol=2e-4)
+    result = minimize(compute_loss, np.zeros(initial.size), jac=True, method="BFGS", tol=3e-4)
     return np.asarray(initial + result.x.reshape(initial.shape) * step_sizes)
 
 
 def fit_calibration(
-    evidence: FloatArray, targets: IntArray, negatives: FloatArray, base: Calibration | None
-) -> Calibration:
-    """From the held-out (examples, variants, classes, terms) and (negatives, classes, terms).
+    scores: CandidateScores, row_weights: FloatArray, class_count: int
+) -> FloatArray:
+    """(1, EXAMPLE_TERMS) for all classes, which therefore compete on equal terms.
 
-    A class of `base` keeps its coefficients, but its first own examples add the last component.
+    Targets from `class_count` on are negatives. Their own class is hidden, as for an unseen sound.
     """
-    example_count, variant_count, class_count, _ = evidence.shape
-    classes, indices, counts = np.unique(targets, return_inverse=True, return_counts=True)
-    known = Trials(
-        np.concatenate(evidence[:, :, classes]),
-        indices.repeat(variant_count),
-        1 / counts[indices].repeat(variant_count),
-    )
-    ones = np.ones(len(negatives), int)
-    groups = {
-        "known": known,
-        "shifted": known.scale_similarities(SHIFTED_RATIO),
-        "similar": known.scale_similarities(SIMILAR_RATIO).relabel_out_of_set(),
-        "negative": Trials(negatives[:, classes], OUT_OF_SET * ones, ones / len(ones)),
-    }
-    if len(classes) > 1:
-        groups["removed"] = known.remove_true_classes()
-    weighted = [(PRIORS[name], trials) for name, trials in groups.items()]
-    fitted = fit_coefficients(weighted, PRIOR_COEFFICIENTS, PRIOR_WEIGHTS / example_count)
+    table, is_target = scores.table, scores.is_target
+    is_known, is_class = table.targets < class_count, scores.classes < class_count
+    removed = scores.scale_similarities(~is_target)
 
-    component_count = base.coefficients.shape[1] if base else 1
-    coefficients = np.zeros((class_count, component_count, len(EVIDENCE_TERMS)))
-    coefficients[..., 0] = UNUSED_LOGIT
-    coefficients[:, -1, :OWN_TERM_COUNT] = fitted
-    if base:
-        has_examples = np.isin(np.arange(len(base.coefficients)), classes)
-        gains_component = has_examples & (base.coefficients[:, -1, 0] == UNUSED_LOGIT)
-        inherited = coefficients[: len(base.coefficients)]
-        inherited[:, :-1] = base.coefficients[:, :-1]
-        inherited[~gains_component] = base.coefficients[~gains_component]
-    return Calibration(coefficients)
+    def make_trials(name: str, variant: CandidateScores) -> Trials:
+        rows = ~is_known if name == "negative" else is_known
+        weights = PRIORS[name] * balance_classes(table.targets, row_weights * rows)
+        is_trial = rows[:, None] & is_class & (variant.similarities > 0)
+        is_present = is_target & (name in ("known", "shifted"))
+        return Trials(
+            variant.build_evidence()[is_trial],
+            is_present[is_trial],
+            weights[np.nonzero(is_trial)[0]].astype(np.float32),
+        )
+
+    groups = [
+        make_trials("known", scores),
+        make_trials("shifted", scores.scale_similarities(SHIFTED_RATIO)),
+        make_trials("similar", scores.scale_similarities(SIMILAR_RATIO)),
+        make_trials("removed", removed),
+        make_trials("negative", removed),
+    ]
+    example_count = len(np.unique(table.example_ids[is_known]))
+    return fit_coefficients(groups, PRIOR_COEFFICIENTS, PRIOR_WEIGHTS / example_count)

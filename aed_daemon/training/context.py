@@ -1,7 +1,7 @@
 """The input and output of each training module's `fit_classifier` function."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -43,3 +43,5 @@ class FitResult:
     parameters: ModelParameters
     # (examples, classes): cross-validated probabilities
     held_out_probabilities: FloatArray
+    # The base model's classes, each with its accuracy before and after this training.
+    accuracy_changes: Mapping[str, tuple[float, float]] = field(default_factory=dict)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aed_daemon.array_types import FloatArray
-from aed_daemon.training.context import TrainingContext
+from aed_daemon.training.context import FitResult, TrainingContext
 
 RECOMMENDED_EXAMPLE_COUNT = 10
+MIN_REPORTED_CHANGE = 0.03
 # A confusion is reported from two examples and this fraction of a class.
 MIN_CONFUSION_FRACTION = 0.15
 # The held-out probabilities at which an example is a suspected label error.
@@ -24,6 +24,15 @@ class ClassResult:
 
     def to_dict(self) -> dict[str, object]:
         return {"name": self.name, "examples": self.example_count, "right": self.correct_count}
+
+
+@dataclass(frozen=True)
+class ClassChange:
+    """An existing class's cross-validated accuracy on its stored, degraded examples."""
+
+    name: str
+    accuracy_before: float
+    accuracy_after: float
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,7 @@ class TrainingReport:
     # The distinct example count of each class under RECOMMENDED_EXAMPLE_COUNT.
     underrepresented: dict[str, int]
     suspects: list[SuspectedMislabel]
+    changes: list[ClassChange]  # of each class of the base model that has stored examples
 
     def to_dict(self) -> dict[str, object]:
         """The keys of `aed train --json`."""
@@ -58,6 +68,10 @@ class TrainingReport:
             "confusions": [
                 {"name": pair.true_class, "taken_for": pair.predicted_class, "times": pair.count}
                 for pair in self.confusions
+            ],
+            "changes": [
+                {"name": each.name, "before": each.accuracy_before, "after": each.accuracy_after}
+                for each in self.changes
             ],
             "short": self.underrepresented,
             "suspects": [
@@ -74,6 +88,7 @@ class TrainingReport:
     def format_advice(self) -> list[str]:
         """The findings as sentences."""
         return [
+            *self._format_changes(),
             *(
                 f"{each.true_class} was taken for {each.predicted_class} {each.count} times:"
                 " add examples of both, or merge them."
@@ -91,10 +106,26 @@ class TrainingReport:
             ),
         ]
 
+    def _format_changes(self) -> list[str]:
+        """The largest loss first."""
+        lines = [
+            f"{each.name} {'loses' if difference < 0 else 'gains'} accuracy:"
+            f" {each.accuracy_before:.0%} before, {each.accuracy_after:.0%} now."
+            for each in sorted(self.changes, key=lambda x: x.accuracy_after - x.accuracy_before)
+            if abs(difference := each.accuracy_after - each.accuracy_before) >= MIN_REPORTED_CHANGE
+        ]
+        if unchanged_count := len(self.changes) - len(lines):
+            lines.append(
+                f"Existing classes that gain or lose under {100 * MIN_REPORTED_CHANGE:.0f} points"
+                f" of accuracy: {unchanged_count} of {len(self.changes)}."
+            )
+        return lines
+
 
 def build_training_report(
-    context: TrainingContext, held_out: FloatArray, counts: Mapping[str, int]
+    context: TrainingContext, fit: FitResult, counts: Mapping[str, int]
 ) -> TrainingReport:
+    held_out = fit.held_out_probabilities
     names, targets, predictions = context.classes, context.targets, held_out.argmax(axis=1)
     pairs = Counter(zip(targets.tolist(), predictions.tolist(), strict=True))
     sizes = Counter(targets.tolist())
@@ -126,4 +157,5 @@ def build_training_report(
             if counts[names[each]] < RECOMMENDED_EXAMPLE_COUNT
         },
         suspects=sorted(suspects.values(), key=lambda suspect: -suspect.probability),
+        changes=[ClassChange(name, *pair) for name, pair in fit.accuracy_changes.items()],
     )

@@ -10,7 +10,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from aed_daemon.classification.class_names import IGNORE_CLASS, MAX_CLASSES, validate_class_name
-from aed_daemon.classification.model import DEFAULT_CLASSIFIER_SETTINGS, Model
+from aed_daemon.classification.model import (
+    DEFAULT_CLASSIFIER_SETTINGS,
+    Model,
+    is_pretrained_default,
+)
 from aed_daemon.classification.registry import CLASSIFIER_MODULES
 from aed_daemon.config.schema import ClassifierSettings
 from aed_daemon.datasets.example import Example, Recording
@@ -25,7 +29,6 @@ from aed_daemon.training.cross_validation import (
 )
 from aed_daemon.training.report import TrainingReport, build_training_report
 
-DEFAULT_CLASSIFIER = "fused"
 # The array of example digests, which prevents counting an example twice.
 EXAMPLE_DIGESTS_NAME = "learnt"
 
@@ -47,7 +50,7 @@ def train_model(
     progress: ProgressCallback = ignore_progress,
 ) -> TrainingResult:
     """Fit a model, or add classes and examples to `base_model` without its original audio."""
-    classifier = choose_classifier(classifier, base_model)
+    classifier = choose_classifier(classifier, base_model, settings)
     if not examples:
         raise UserError("there are no examples to train on")
     if not (examples := filter_new_examples(examples, base_model)):
@@ -82,7 +85,7 @@ def train_model(
     arrays = {**fit.parameters.arrays, EXAMPLE_DIGESTS_NAME: np.array(sorted(digests), np.uint64)}
     parameters = replace(fit.parameters, arrays=arrays)
     model = Model(classifier, counts, parameters, settings)
-    return TrainingResult(model, build_training_report(context, fit.held_out_probabilities, counts))
+    return TrainingResult(model, build_training_report(context, fit, counts))
 
 
 def filter_new_examples(examples: Sequence[Example], base_model: Model | None) -> list[Example]:
@@ -91,8 +94,13 @@ def filter_new_examples(examples: Sequence[Example], base_model: Model | None) -
     return [example for example in examples if _compute_example_digest(example) not in digests]
 
 
-def choose_classifier(name: str | None, base_model: Model | None) -> str:
-    name = (name or (base_model.classifier_name if base_model else DEFAULT_CLASSIFIER)).lower()
+def choose_classifier(
+    name: str | None,
+    base_model: Model | None,
+    settings: ClassifierSettings = DEFAULT_CLASSIFIER_SETTINGS,
+) -> str:
+    name = name or (base_model.classifier_name if base_model else None)
+    name = (name or ("pretrained" if is_pretrained_default(settings) else "fused")).lower()
     if name not in CLASSIFIER_MODULES:
         raise UserError(
             f"there is no classifier {name!r}; choose one of {', '.join(CLASSIFIER_MODULES)}"

@@ -1,10 +1,12 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from aed_daemon.baselines import bosf
 from aed_daemon.baselines.tmed_gmm import IMPULSIVE, SUSTAINED
+from aed_daemon.classification.model import load_model
 from aed_daemon.dsp.clip_segmentation import build_clip_segment
 from aed_daemon.simulation.synthesizers import SAMPLE_RATE
 from aed_daemon.training.trainer import train_model
@@ -78,16 +80,15 @@ def test_tmed_gmm_has_6_or_10_components_for_each_class_and_channel():
     assert len(scorer.channel_gmms) == 2
     for bank in scorer.channel_gmms:
         sizes = np.count_nonzero(bank.weights, axis=1).reshape(2, -1)
-        assert sizes[:, [IMPULSIVE, SUSTAINED]].tolist() == [[6, 0], [0, 10]]
-
-
-def test_tmed_gmm_has_fewer_components_for_few_examples():
-    bank = get_trained_model("tmed-gmm").classifier.channel_gmms[0]
-    assert np.count_nonzero(bank.weights[IMPULSIVE]) == 4
+        assert (sizes[0, IMPULSIVE], sizes[0, SUSTAINED], sizes[1, SUSTAINED]) == (6, 0, 10)
+        # In noise a few mixers are impulsive, and get no more components than segments.
+        assert sizes[1, IMPULSIVE] == scorer.example_counts[1, IMPULSIVE] < 6
 
 
 def test_preclassification_selects_gmms_except_for_short_incomplete_segments():
-    model, mixer = get_trained_model("tmed-gmm"), make_test_examples()[2]
+    """This model was trained without noise, so each class has one duration class."""
+    model = load_model(Path(__file__).parents[1] / "released/0.1.0/tmed-gmm.aed")
+    mixer = make_test_examples()[2]
     assert model.classify_segment(mixer.to_segment()).scores == {
         "cup": 0,
         "door_opening": 0,

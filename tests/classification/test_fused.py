@@ -1,7 +1,5 @@
-import os
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,22 +7,20 @@ import soundfile
 from scipy.linalg import sqrtm
 from scipy.signal import butter, fftconvolve, sosfilt
 from scipy.spatial.distance import cdist
+from scipy.stats import multivariate_normal
 
+from aed_daemon.classification.feature_table import FeatureTable
 from aed_daemon.classification.interface import ModelParameters
 from aed_daemon.classification.model import Model, load_model
 from aed_daemon.config.schema import ClassifierSettings, Settings
-from aed_daemon.datasets.example import Example, Recording, extract_clip_examples
+from aed_daemon.datasets.example import Example, Recording
 from aed_daemon.errors import UserError
 from aed_daemon.pipeline import process_recording
 from aed_daemon.simulation.scene import render_scene
 from aed_daemon.simulation.synthesizers import SAMPLE_RATE
 from aed_daemon.training.augmentation import Augmenter
-from aed_daemon.training.tied_gmm import (
-    MAX_EXAMPLES,
-    PRIOR_EXAMPLE_COUNT,
-    SufficientStatistics,
-    fit_tied_gmm,
-)
+from aed_daemon.training.example_tables import MAX_ROWS, subsample_rows
+from aed_daemon.training.tied_gmm import PRIOR_EXAMPLE_COUNT, fit_tied_gmm
 from aed_daemon.training.trainer import train_model
 from tests.support.signals import generate_noise_burst
 from tests.support.simulated_datasets import (
@@ -34,8 +30,6 @@ from tests.support.simulated_datasets import (
     measure_accuracy,
     resample_example,
 )
-
-RELEASE_DIRECTORY = Path(__file__).parents[1] / "released/0.1.0"
 
 
 @cache
@@ -171,48 +165,56 @@ def test_recorded_noise_joins_the_augmentation(rng):
     assert np.mean(is_rising) == pytest.approx(0.5, abs=0.05)
 
 
-def test_similarity_is_the_cosine_under_the_shrunk_pooled_covariance(rng):
-    targets = np.repeat([0, 1, 2], 8)
-    variants = rng.normal(targets[:, None, None] - 1, 2, (24, 5, 6)).astype(np.float32)
-    gmm = fit_tied_gmm(SufficientStatistics.from_variants(variants, targets), ("a", "b", "c"))
-    means = variants.reshape(3, -1, 6).mean(axis=1)
-    covariance = np.cov((variants - means[targets, None]).reshape(-1, 6).T, bias=True)
+def test_gmm_scores_follow_from_the_shrunk_pooled_covariance(rng):
+    targets, ones = np.repeat([0, 1, 2], 40), np.ones(120)
+    vectors = rng.normal(targets[:, None] - 1, 2, (120, 6)).astype(np.float32)
+    gmm = fit_tied_gmm(vectors, targets, 0 * targets, 3, ones, ones / 5)
+    means = vectors.reshape(3, -1, 6).mean(axis=1)
+    covariance = np.cov((vectors - means[targets]).T, bias=True)
     covariance = np.average([covariance, np.eye(6)], 0, [24, PRIOR_EXAMPLE_COUNT])
     probes, root = rng.standard_normal((10, 6)), np.linalg.inv(sqrtm(covariance))
     expected = 1 - cdist(probes @ root, means @ root, "cosine")
     assert gmm.compute_similarities(probes) == pytest.approx(expected, abs=1e-4)
+    densities = np.array([multivariate_normal(each, covariance).logpdf(probes) for each in means])
+    actual = np.diff(gmm.compute_log_likelihoods(probes))
+    assert actual == pytest.approx(np.diff(densities.T), abs=1e-3)
 
 
 def test_subsampling_reduces_only_the_largest_class():
-    targets = np.repeat([0, 1], [5_000, 7])
-    subsampled = SufficientStatistics(
-        targets, np.zeros((len(targets), 2)), np.eye(2)
-    ).subsample_examples()
-    assert np.bincount(subsampled.targets).tolist() == [MAX_EXAMPLES - 7, 7]
+    targets = np.repeat([0, 1], [2 * MAX_ROWS, 70])
+    subsampled = subsample_rows(FeatureTable(*[targets] * 9))
+    assert np.bincount(subsampled.targets).tolist() == [MAX_ROWS - 70, 70]
 
 
-def test_model_with_other_features_or_invalid_statistics_is_rejected():
-    model = get_fused_model()
+def test_preclassification_selects_the_model_set():
+    classifier, example = get_fused_model().classifier, make_test_examples()[0]
+    features = classifier.extractor.extract_features(example.to_segment())
+    (stage,) = classifier.stages.values()
+    disabled = replace(stage.model_sets["sustained"], coefficients=-np.ones((3, 1, 9)) * 100)
+    stage = replace(stage, model_sets=stage.model_sets | {"sustained": disabled})
+    classifier = replace(classifier, stages={"taught": stage})
+    impulsive, sustained = (
+        classifier.score_features(replace(features, is_impulsive=flag)) for flag in (True, False)
+    )
+    assert impulsive.out_of_set_probability < 0.1 < 0.9 < sustained.out_of_set_probability
+
+
+def test_report_shows_what_a_conflicting_lesson_costs_an_existing_class():
+    more_cups = [replace(each, label="mug") for each in make_class_examples("cup", 5, 8)]
+    report = train_model(more_cups, base_model=get_fused_model()).report
+    losses = {each.name: each.accuracy_before - each.accuracy_after for each in report.changes}
+    assert losses.pop("cup") > 0.3
+    assert len(losses) == 2 and max(losses.values()) < 0.15
+    assert report.format_advice()[0].startswith("cup loses accuracy")
+
+
+def test_model_with_invalid_examples_is_not_added_to():
+    model, name = get_fused_model(), "examples_full_targets"
     arrays, metadata = model.parameters.arrays, model.parameters.metadata
-    with pytest.raises(ValueError, match="features"):
-        Model("fused", model.example_counts, ModelParameters(arrays, {"features": "distilled-0"}))
-    corrupt = ModelParameters({**arrays, "full_targets": arrays["full_targets"] + 1}, metadata)
+    corrupt = ModelParameters({**arrays, name: arrays[name] + 1}, metadata)
     base = Model("fused", model.example_counts, corrupt)
     with pytest.raises(UserError, match="damaged"):
         train_model(make_class_examples("spoon", 3, 4), base_model=base)
-
-
-@pytest.mark.parametrize("classifier", ["fused", "pretrained"])
-def test_class_is_added_to_a_model_of_the_first_release(classifier, tmp_path):
-    if classifier == "pretrained" and not os.environ.get("AED_YAMNET"):
-        pytest.skip("AED_YAMNET is not set")
-    base = load_model(RELEASE_DIRECTORY / f"{classifier}.aed")
-    train_model(make_class_examples("speech", 4, 4), base_model=base).model.save(tmp_path / "m")
-    examples = make_examples(2, 6, (*sorted({*base.classes} & {*CLASS_NAMES}), "speech"))
-    for name in {*base.classes} - {*CLASS_NAMES}:
-        audio, sample_rate = soundfile.read(RELEASE_DIRECTORY / f"{name}.wav", dtype="float32")
-        examples += extract_clip_examples(name, Recording(audio[None], sample_rate))
-    assert measure_accuracy(load_model(tmp_path / "m"), examples) == 1
 
 
 def test_class_added_to_bundled_model_is_recognized_without_false_positives(rng):

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from aed_daemon.classification import model_file, pretrained
+from aed_daemon.classification import model_file
 from aed_daemon.classification.model import BUNDLED_MODELS, load_model
 from aed_daemon.classification.model_file import MAX_BYTES
 from aed_daemon.config.schema import ClassifierSettings
 from aed_daemon.errors import ModelError, UserError
-from aed_daemon.features.yamnet import Yamnet
+from aed_daemon.legacy_formats.models import loader
+from tests.support.networks import needs_yamnet
 from tests.support.simulated_datasets import (
     BASELINE_CLASSIFIERS,
     CLASS_NAMES,
@@ -50,13 +51,17 @@ def replace_header_fields(model_members, **changes):
 
 
 @pytest.fixture(
-    params=[*BASELINE_CLASSIFIERS, "fused", "pretrained", "bundled", "bundled-pretrained"]
+    params=[
+        *(RELEASE_DIRECTORY / f"{name}.aed" for name in (*BASELINE_CLASSIFIERS, "fused")),
+        pytest.param(RELEASE_DIRECTORY / "pretrained.aed", marks=needs_yamnet),
+        pytest.param(RELEASE_DIRECTORY.with_name("0.2.0") / "fused.aed", marks=needs_yamnet),
+        BUNDLED_MODELS["bundled"],
+    ],
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
 )
 def model_path(request):
-    """Each classifier in format 1, and the bundled models in the current format."""
-    if "pretrained" in request.param and not os.environ.get("AED_YAMNET"):
-        pytest.skip("AED_YAMNET is not set")
-    return BUNDLED_MODELS.get(request.param) or RELEASE_DIRECTORY / f"{request.param}.aed"
+    """Each classifier in format 1, and `fused` in the later formats."""
+    return request.param
 
 
 @pytest.fixture
@@ -132,7 +137,7 @@ def test_an_array_that_claims_a_huge_shape_is_refused(model_members, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"format": 3, "classes": "of another form"}, "upgrade aed-daemon"),
+        ({"format": 4, "classes": "of another form"}, "upgrade aed-daemon"),
         ({"classifier": "os"}, "no classifier"),
         ({"classes": {"../a": 1, "b": 1, "c": 1}}, "cannot name a class"),
         ({"classes": {"a": 1}}, "shape"),
@@ -172,6 +177,7 @@ def generate_mutants(header, arrays):
     """Each array that inference reads is mutated or removed, and so is each metadata entry."""
     # The GMMs of one model share their code, so one of them stands for the others.
     skipped = ("faint", "early", "noisy", "upper", "embedding")
+    skipped += ("bundled_faint", "bundled_early", "bundled_sustained")
     for name in sorted(arrays):
         if not name.startswith(skipped) and not name.endswith(("_within", "_targets")):
             yield header, {other: arrays[other] for other in arrays.keys() - {name}}
@@ -187,8 +193,8 @@ def generate_mutants(header, arrays):
 def test_mutated_contents_are_rejected_or_give_valid_prediction(model_path, monkeypatch):
     segment, rejections = make_test_examples()[0].to_segment(), []
     if "pretrained" in model_path.name:
-        network = Yamnet(ClassifierSettings())
-        monkeypatch.setattr(pretrained, "Yamnet", lambda _: network)
+        network = loader.Yamnet(ClassifierSettings())
+        monkeypatch.setattr(loader, "Yamnet", lambda _: network)
     for header, arrays in generate_mutants(*model_file.read_model_file(model_path)):
         monkeypatch.setattr(
             model_file, "read_model_file", lambda _, mutant=(header, arrays): mutant

@@ -67,7 +67,8 @@ def read_examples(directory):
 
 @pytest.mark.parametrize(("directory", "model", "expected"), MODELS)
 def test_model_gives_released_predictions(directory, model, expected):
-    if model == "pretrained.aed" and not os.environ.get("AED_YAMNET"):
+    needs_yamnet = model == "pretrained.aed" or (directory.name, model) == ("0.2.0", "fused.aed")
+    if needs_yamnet and not os.environ.get("AED_YAMNET"):
         pytest.skip("AED_YAMNET is not set")
     predictions = run_aed("classify", "--model", model, *expected, cwd=directory)
     for prediction, expected_prediction in zip(predictions, expected.values(), strict=True):

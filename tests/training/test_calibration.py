@@ -1,50 +1,46 @@
 import numpy as np
 import pytest
-from scipy.optimize import approx_fprime
-from scipy.special import softmax
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 
-from aed_daemon.classification.calibration import (
-    Calibration,
-    append_out_of_set_logit,
-    build_evidence,
+from aed_daemon.classification.evidence import (
+    EXAMPLE_TERMS,
+    build_example_evidence,
+    compute_logits,
+    divide_probability,
 )
-from aed_daemon.training.calibration import (
-    OUT_OF_SET,
-    OUTLIER_PROBABILITY,
-    Trials,
-    fit_calibration,
-)
+from aed_daemon.training import calibration
+from aed_daemon.training.calibration import Trials, fit_coefficients
 
 
-def compute_probabilities(calibration, evidence):
-    return softmax(append_out_of_set_logit(calibration.compute_logits(evidence)), axis=-1)
+def test_one_component_is_a_logistic_regression(rng, monkeypatch):
+    monkeypatch.setattr(calibration, "OUTLIER_PROBABILITY", 1e-9)
+    evidence, weights = rng.standard_normal((500, 3), np.float32), rng.random(500) / 250
+    is_present = rng.random(500) < expit(evidence @ [2, -1, 0])
+    actual = fit_coefficients([Trials(evidence, is_present, weights)], np.zeros((1, 3)), 0)
+    reference = LogisticRegression(alpha=0, fit_intercept=False)
+    assert actual == pytest.approx(reference.fit(evidence, is_present, weights).coef_, abs=0.02)
 
 
-def test_loss_is_that_of_inference_and_its_gradient_is_exact(rng):
-    evidence, targets = rng.standard_normal((40, 5, 4)), rng.integers(OUT_OF_SET, 5, 40)
-    trials, coefficients = Trials(evidence, targets, rng.random(40)), rng.standard_normal((2, 4))
-    probabilities = compute_probabilities(Calibration(np.tile(coefficients, (5, 1, 1))), evidence)
-    losses = -np.log(probabilities[np.arange(40), targets] + OUTLIER_PROBABILITY)
-    loss, gradient = trials.compute_loss(coefficients)
-    assert loss == pytest.approx(np.average(losses, weights=trials.weights))
-    assert trials.select_candidates().compute_loss(coefficients)[0] == pytest.approx(loss)
-    expected = approx_fprime(
-        coefficients.ravel(), lambda x: trials.compute_loss(x.reshape(2, 4))[0]
-    )
-    assert gradient.ravel() == pytest.approx(expected, abs=1e-5)
+def test_two_components_recover_the_odds_that_inference_computes(rng):
+    evidence = np.column_stack((np.ones(20_000), rng.standard_normal((20_000, 2))))
+    expected = np.array([[-2.0, 3, 0], [-2, 0, 3]])
+    is_present = rng.random(20_000) < expit(compute_logits(expected, evidence))
+    trials = Trials(evidence, is_present, np.full(20_000, 1 / 20_000))
+    assert fit_coefficients([trials], expected / 3, 0) == pytest.approx(expected, abs=0.35)
 
 
-def test_threshold_follows_the_snr(rng):
-    """Noise lowers every similarity, so 0.2 is a match at -10 dB and out of set at 20 dB."""
+def test_competitor_is_the_most_similar_other_class():
+    evidence = build_example_evidence(np.array([0.2, 0.7, 0.5]), np.array([0, -10, 0]), 10.0, 1.0)
+    columns = dict(zip(EXAMPLE_TERMS, evidence.T, strict=True))
+    assert columns["competitor"] == pytest.approx([0.7, 0.5, 0.7])
+    assert columns["competitor_excess"] == pytest.approx([0.5, 0, 0.2])
+    assert np.sign(columns["channel_ratio"]).tolist() == [1, -1, 1]
 
-    def draw_evidence(means):
-        snr_db = rng.choice([-10.0, 20.0], means.shape[:-1])
-        similarities = rng.normal(means, 0.1) * np.where(snr_db < 0, 0.4, 1)[..., None]
-        return build_evidence(similarities, snr_db, 1.0)
 
-    targets = np.arange(60) % 3
-    known = draw_evidence(0.6 * np.eye(3)[targets, None].repeat(10, axis=1))
-    calibration = fit_calibration(known, targets, draw_evidence(np.full((500, 3), 0.05)), None)
-    probes = build_evidence(np.array([[0.2, 0, 0]] * 2), np.array([-10, 20]), 1.0)
-    faint, loud = compute_probabilities(calibration, probes)[:, 0]
-    assert loud < 0.5 < faint
+def test_shares_leave_the_probability_that_no_class_sounds(rng):
+    presence = rng.random((50, 4))
+    shares = divide_probability(presence)
+    assert shares.sum(axis=1) + np.prod(1 - presence, axis=1) == pytest.approx(1)
+    assert np.array_equal(shares.max(axis=1), presence.max(axis=1))
+    assert np.array_equal(shares.argmax(axis=1), presence.argmax(axis=1))

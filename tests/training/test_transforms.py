@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
+from aed_daemon.features.embeddings import load_distilled_network
+from aed_daemon.training.feature_extraction import extract_variant_features
 
 from aed_daemon.classification.extractors import DescriptorExtractor, EmbeddingExtractor
 from aed_daemon.datasets.example import Example
-from aed_daemon.features.embeddings import load_distilled_network
 from aed_daemon.training import transforms
 from aed_daemon.training.augmentation import VARIANTS, Augmenter
-from aed_daemon.training.feature_extraction import extract_variant_features
 from aed_daemon.training.transforms import HOP_SAMPLES, MonoSignal
 
 

@@ -11,8 +11,8 @@ from aed_daemon.training.synthetic_audio import generate_equalizer_gains, genera
 SAMPLE_RATE = 16_000
 CLIP_S = 5.0
 TIMES = np.arange(int(CLIP_S * SAMPLE_RATE)) / SAMPLE_RATE
-# Frequency ratios of the modes of a free bar, of a bell and of a string.
-BAR_MODES, BELL_MODES = (1, 2.756, 5.404, 8.933), (1, 2.0, 2.4, 3.0, 4.2, 5.4)
+# Frequency ratios of the modes of a free bar and of a string.
+BAR_MODES = (1, 2.756, 5.404, 8.933)
 HARMONICS = tuple(range(1, 9))
 
 
@@ -117,26 +117,13 @@ def synthesize_motor(rng):
     return modulation * (noise / noise.std() + rng.uniform(0, 0.8) * tones / tones.std())
 
 
-def synthesize_music(rng):
-    """A random melody over a bass line, on a plucked or struck instrument."""
-    scale, root_hz = np.array([0, 2, 4, 5, 7, 9, 11, 12, 14, 16]), draw_log_uniform(rng, 160, 450)
-    beat_s, voices = rng.uniform(0.14, 0.4), []
-    for octave, beats in ((1, 1), (0.5, 2), (0.25, 4)):
-        onsets_s = np.arange(0, CLIP_S - 0.1, beats * beat_s)
-        frequencies_hz = octave * root_hz * 2 ** (rng.choice(scale, len(onsets_s)) / 12)
-        timbre = draw_timbre(rng, HARMONICS if rng.random() < 0.8 else BELL_MODES)
-        voices.append(sequence_notes(frequencies_hz, onsets_s, timbre, rng.uniform(0.15, 0.9)))
-    return rng.uniform(0.3, 1, 3) @ voices
-
-
 SYNTHESIZERS = {
     "doorbell": (synthesize_doorbell, 40),
     "smoke_alarm": (synthesize_smoke_alarm, 30),
-    "_beep": (synthesize_beep, 15),
+    "beep": (synthesize_beep, 20),
     "_fan": (synthesize_fan, 30),
     "_hum": (synthesize_hum, 15),
     "_motor": (synthesize_motor, 30),
-    "_music": (synthesize_music, 15),
 }
 
 

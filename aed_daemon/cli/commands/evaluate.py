@@ -23,8 +23,7 @@ from aed_daemon.errors import UserError
     "model_paths",
     type=PATH,
     multiple=True,
-    help="A model from `aed train`, `bundled` (the default) or `bundled-pretrained`."
-    " Repeat it to compare models.",
+    help="A model from `aed train`, `bundled` or `bundled-pretrained`. Repeat it to compare.",
 )
 @json_option
 @click.option(
@@ -55,10 +54,8 @@ def evaluate_model(
     from aed_daemon.storage.overwrite_guard import check_replaceable
 
     settings = load_settings(config)
-    models = {
-        str(path or settings.classifier.model or "bundled"): load_model(path, settings.classifier)
-        for path in model_paths or [None]
-    }
+    loaded = [(path, load_model(path, settings.classifier)) for path in model_paths or [None]]
+    models = {str(path or settings.classifier.model or each.name): each for path, each in loaded}
     if len(models) < len(model_paths):
         raise UserError("--model names one model twice; give different ones to compare")
     require_ignored_classes(settings, *models.values())

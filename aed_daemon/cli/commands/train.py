@@ -60,7 +60,7 @@ def train_and_save(
 
     settings = load_settings(config)
     base = load_model(Path(add_to), settings.classifier) if add_to else None
-    classifier = choose_classifier(classifier, base)
+    classifier = choose_classifier(classifier, base, settings.classifier)
     base_path = add_to and (BUNDLED_MODELS.get(add_to) or Path(add_to).expanduser())
     check_replaceable(output, MODEL_FORMAT, [base_path, config, *paths, *noise])
     with show_progress_bar() as progress:

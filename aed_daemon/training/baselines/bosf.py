@@ -21,6 +21,7 @@ from aed_daemon.datasets.label_alignment import MIN_BACKGROUND_S
 from aed_daemon.dsp.stft import Stft, compute_power
 from aed_daemon.progress import track_progress
 from aed_daemon.training.baselines.diagonal_gmm import fit_gmm, sample_gmm
+from aed_daemon.training.baselines.noisy_variants import generate_noisy_segments
 from aed_daemon.training.context import FitResult, TrainingContext
 from aed_daemon.training.temperature_scaling import fit_inverse_temperature
 
@@ -48,10 +49,13 @@ def fit_classifier(context: TrainingContext) -> FitResult:
     base = context.get_base_classifier(BosfClassifier)
     nyquist_hz = min(example.sample_rate / 2 for example in context.examples)
     max_frequency_hz = base.max_frequency_hz if base else min(MAX_FREQUENCY_HZ, nyquist_hz)
-    examples = track_progress(context.examples, "Features", context.progress)
     sequences = [
         _extract_example(*pair, max_frequency_hz)
-        for pair in zip(examples, context.targets, strict=True)
+        for pair in zip(context.examples, context.targets, strict=True)
+    ]
+    noisy_frames = [
+        [compute_cepstra(each.power, each.stft, max_frequency_hz) for each in segments]
+        for segments in generate_noisy_segments(context, ("noisy",))
     ]
     noises = [*context.noise, *([] if base else _generate_noise(context.seed))]
     noise_cepstra = [_extract_cepstra(noise, max_frequency_hz) for noise in noises]
@@ -63,6 +67,11 @@ def fit_classifier(context: TrainingContext) -> FitResult:
         selected = [sequences[index] for index in train]
         background = [*noise_cepstra, *(each.background for each in selected)]
         selected += [CepstralExample(BACKGROUND_CLASS, frames) for frames in background if frames]
+        selected += [
+            CepstralExample(sequences[index].class_index, frames)
+            for index in train
+            for frames in noisy_frames[index]
+        ]
         model = _fit_codebook(
             selected, 1 + len(context.classes), base, max_frequency_hz, context.seed, not len(test)
         )

@@ -17,27 +17,36 @@ from aed_daemon.baselines.tmed_gmm import (
     extract_observation,
 )
 from aed_daemon.classification.likelihoods import compute_posteriors
+from aed_daemon.config.schema import MAX_MICROPHONES
 from aed_daemon.datasets.example import Example
 from aed_daemon.dsp.clip_segmentation import build_clip_segment
-from aed_daemon.dsp.segment import MAX_IMPULSIVE_S
+from aed_daemon.dsp.segment import MAX_IMPULSIVE_S, Segment
+from aed_daemon.dsp.stft import hz_to_bin
 from aed_daemon.events.parameters import EVENTS
 from aed_daemon.features import tmed
 from aed_daemon.progress import track_progress
 from aed_daemon.training.baselines.diagonal_gmm import fit_gmm, sample_gmm
+from aed_daemon.training.baselines.noisy_variants import generate_noisy_segments
 from aed_daemon.training.context import FitResult, TrainingContext
 from aed_daemon.training.temperature_scaling import fit_inverse_temperature
 
-# The paper's sizes, for 90 examples a class. At most one component per example is used.
+# The paper's sizes, for 90 examples a class. At most one component per segment is used.
 COMPONENT_COUNTS = {IMPULSIVE: 6, SUSTAINED: 10, UNFINISHED: 6}
 # The variance floor, as a fraction of each feature's pooled standard deviation.
 MIN_STD_FRACTION = 0.2
+# The band of the noisy variants, which every sample rate from 16 kHz has.
+BIN_COUNT = hz_to_bin(7_700)
 EMPTY_GMM = DiagonalGmmBank(np.zeros((1, 1)), *np.ones((2, 1, 1, tmed.FEATURE_COUNT)))
 
 
 def fit_classifier(context: TrainingContext) -> FitResult:
+    base = context.get_base_classifier(TmedGmmClassifier)
+    bin_count = base.bin_count if base else BIN_COUNT
     features = [
-        _extract_observations(each)
-        for each in track_progress(context.examples, "Features", context.progress)
+        [extract_observation(segment, bin_count) for segment in (*_list_segments(example), *noisy)]
+        for example, noisy in zip(
+            context.examples, generate_noisy_segments(context, ("noisy", "first")), strict=True
+        )
     ]
     held_out = np.zeros((len(features), len(context.classes)))
     pooled = (np.arange(len(features)), np.arange(0))
@@ -47,11 +56,11 @@ def fit_classifier(context: TrainingContext) -> FitResult:
         observations = [
             (int(context.targets[index]), each) for index in train for each in features[index]
         ]
-        model = _fit_gmms(context, observations)
+        # Cross-validation fits only the first channel's GMMs, to save time.
+        model = _fit_gmms(context, observations, bin_count, 1 if len(test) else MAX_MICROPHONES)
         for index in test:
             held_out[index] = model.compute_log_likelihoods(features[index][0])
     # The base model's calibration rests on more examples, so it is kept.
-    base = context.get_base_classifier(TmedGmmClassifier)
     inverse_temperature = (
         base.inverse_temperature if base else fit_inverse_temperature(held_out, context.targets)
     )
@@ -61,7 +70,7 @@ def fit_classifier(context: TrainingContext) -> FitResult:
     )
 
 
-def _extract_observations(example: Example) -> list[TmedObservation]:
+def _list_segments(example: Example) -> list[Segment]:
     """The complete example, then its prefix at each early update."""
     lengths = [round(s * example.sample_rate) for s in EVENTS.update_times_s if s < MAX_IMPULSIVE_S]
     prefixes = [
@@ -70,11 +79,14 @@ def _extract_observations(example: Example) -> list[TmedObservation]:
         )
         for length in lengths
     ]
-    return [extract_observation(segment) for segment in (example.to_segment(), *prefixes)]
+    return [example.to_segment(), *prefixes]
 
 
 def _fit_gmms(
-    context: TrainingContext, observations: Sequence[tuple[int, TmedObservation]]
+    context: TrainingContext,
+    observations: Sequence[tuple[int, TmedObservation]],
+    bin_count: int | None,
+    max_channel_count: int,
 ) -> TmedGmmClassifier:
     rng, base = np.random.default_rng(context.seed), context.get_base_classifier(TmedGmmClassifier)
     base_counts = np.zeros((len(context.classes), len(DURATION_CLASSES)), int)
@@ -116,6 +128,6 @@ def _fit_gmms(
         DiagonalGmmBank.concatenate_banks(
             [fit_class_gmm(channel, *key) for key in np.ndindex(counts.shape)]
         )
-        for channel in range(channels)
+        for channel in range(min(channels, max_channel_count))
     ]
-    return TmedGmmClassifier(banks, counts, min_std, inverse_temperature=1.0)
+    return TmedGmmClassifier(banks, counts, min_std, 1.0, bin_count)

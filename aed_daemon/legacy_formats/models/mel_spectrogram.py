@@ -10,7 +10,7 @@ from aed_daemon.dsp.filterbanks import normalize_columns
 from aed_daemon.dsp.segment import Segment
 from aed_daemon.dsp.stft import HOP_S
 from aed_daemon.features.mel_filters import compute_mel_edges, make_mel_filters
-from aed_daemon.spatial.noise_nulling import null_noise_directions
+from aed_daemon.legacy_formats.models.noise_nulling import null_noise_directions
 
 # Below the Nyquist frequency at 16 kHz, so that bandwidth cannot identify a class.
 MAX_FREQUENCY_HZ = 7_600

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.signal import correlate2d
 
-from aed_daemon.features.mobilenet import Layer
+from aed_daemon.legacy_formats.models.mobilenet_v1 import Layer
 
 
 @pytest.mark.parametrize(("index", "stride"), [(0, 2), (1, 1), (3, 2)])
@@ -15,9 +15,3 @@ def test_3x3_convolution_matches_scipy(index, stride, rng):
         expected = correlate2d(plane, layer.kernel[:, unit].reshape(3, 3), "same") + unit + 1
         expected = expected[stride - 1 :: stride, stride - 1 :: stride]
         assert actual[window, :, :, unit] == pytest.approx(expected, abs=1e-5)
-
-
-def test_quantized_kernel_is_within_half_a_step(rng):
-    layer = Layer(2, rng.standard_normal((20, 4)) * [1e-3, 1, 50, 0], np.zeros(4))
-    errors = np.abs(Layer.from_arrays(layer.to_arrays(), 2).kernel - layer.kernel)
-    assert np.all(errors <= np.abs(layer.kernel).max(axis=0) / 250)

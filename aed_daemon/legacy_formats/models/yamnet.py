@@ -1,11 +1,10 @@
-"""Google's YAMNet on the LiteRT runtime, and where its file is found."""
+"""Google's YAMNet on the LiteRT runtime."""
 
+import hashlib
 import io
-import os
 import threading
 import warnings
 import zipfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,42 +12,17 @@ import numpy as np
 from aed_daemon.array_types import FloatArray
 from aed_daemon.config.schema import ClassifierSettings
 from aed_daemon.errors import ModelError
-from aed_daemon.features.embeddings import (
-    AUDIOSET_CLASS_COUNT,
-    NetworkOutput,
-    compute_sigmoid,
-    normalize_level,
-)
-from aed_daemon.protocol.endpoints import list_state_roots
+from aed_daemon.features.downloads import YAMNET
+from aed_daemon.features.mobilenet_v3 import compute_sigmoid
+from aed_daemon.features.networks import normalize_level
+from aed_daemon.legacy_formats.models.distilled_network import AUDIOSET_CLASS_COUNT, NetworkOutput
 
-PATH_VARIABLE, FILE_NAME = "AED_YAMNET", "yamnet.tflite"
 MAX_BYTES = 64 << 20
 WINDOW_SAMPLES, HOP_SAMPLES, MAX_WINDOWS = 15_600, 9_600, 4
 # The tensors that are read, with their shapes: the outputs of layers 13, 19 and 26 (which is
 # already pooled), and the logits. The model's own output rounds every score to 1/256.
 TENSOR_SHAPES = {74: [1, 6, 4, 512], 92: [1, 6, 4, 512], 115: [1, 1, 1, 1_024], 118: [1, 521]}
 EMBEDDING_LAYER_SIZE = 1_024
-
-
-def get_cache_directory() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "aed-daemon")  # noqa: PTH111
-
-
-def find_yamnet_file(settings: ClassifierSettings) -> Path:
-    if name := settings.yamnet or os.environ.get(PATH_VARIABLE):
-        if not (path := Path(name).expanduser()).is_file():
-            raise ModelError(
-                f"there is no YAMNet file {path}; correct [classifier] yamnet or {PATH_VARIABLE}"
-            )
-        return path
-    for directory in (get_cache_directory(), *list_state_roots()):
-        if os.access(directory / FILE_NAME, os.R_OK):
-            return directory / FILE_NAME
-    raise ModelError(
-        "`pretrained` models, tags and promoted labels need Google's YAMNet; run `aed download"
-        f" yamnet` (for the systemd service, with --service), or give the path of {FILE_NAME} as"
-        f" [classifier] yamnet or in {PATH_VARIABLE}"
-    )
 
 
 def extract_windows(waveform: FloatArray) -> FloatArray:
@@ -62,9 +36,7 @@ def extract_windows(waveform: FloatArray) -> FloatArray:
 
 class Yamnet:
     def __init__(self, settings: ClassifierSettings) -> None:
-        import hashlib  # OpenSSL takes 4 MB, which replay with other models does not need
-
-        self.path = find_yamnet_file(settings)
+        self.path = YAMNET.require_weights(settings.yamnet)
         try:
             with self.path.open("rb") as file:
                 content = file.read(MAX_BYTES)
@@ -135,9 +107,9 @@ def _create_interpreter(content: bytes) -> Any:
         from ai_edge_litert.interpreter import Interpreter
     except ImportError as error:
         raise ModelError(
-            "`pretrained` and tags need ai-edge-litert, which has no build for Python 3.15; on"
-            " Python 3.14, install aed-daemon with its `pretrained` extra: in a checkout,"
-            ' pip install ".[pretrained]"'
+            "a `pretrained` model of release 0.2.0 or earlier needs ai-edge-litert, which has no"
+            " build for Python 3.15; train it again, or on Python 3.14 install the `pretrained`"
+            ' extra: in a checkout, pip install ".[pretrained]"'
         ) from error
     # Inner layers are readable only if all tensors are preserved, which raises a warning.
     with warnings.catch_warnings(action="ignore", category=UserWarning):

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aed_daemon.dsp.clip_segmentation import build_clip_segment
-from aed_daemon.features.descriptors import FEATURE_COUNT, compute_descriptors
-from aed_daemon.features.mel_spectrogram import MelSpectrogram, average_frame_pairs
+from aed_daemon.legacy_formats.models.beamformers import beamform_segment
+from aed_daemon.legacy_formats.models.descriptors import FEATURE_COUNT, compute_descriptors
+from aed_daemon.legacy_formats.models.mel_spectrogram import MelSpectrogram, average_frame_pairs
 from aed_daemon.simulation.synthesizers import SYNTHESIZERS
-from aed_daemon.spatial.beamformers import beamform_segment
 from tests.support.signals import (
     SAMPLE_RATE,
     add_source,

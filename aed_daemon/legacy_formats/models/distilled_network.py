@@ -1,20 +1,17 @@
-"""Neural embeddings of a waveform, and the bundled network in numpy."""
+"""The embedding of release 0.2.0, from a pruned YAMNet."""
 
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 from aed_daemon.array_types import FloatArray, IntArray
-from aed_daemon.features import mobilenet
-from aed_daemon.features.mobilenet import FRAME_SAMPLES, HOP_SAMPLES
+from aed_daemon.features.mobilenet_v3 import compute_sigmoid
+from aed_daemon.features.networks import normalize_level
+from aed_daemon.legacy_formats.models import mobilenet_v1
+from aed_daemon.legacy_formats.models.mobilenet_v1 import FRAME_SAMPLES, HOP_SAMPLES
 
-DATA_DIRECTORY = Path(__file__).with_name("data")
-NETWORK_PATH = DATA_DIRECTORY / "network-1.npz"
 AUDIOSET_CLASS_COUNT = 521
-# The networks are not gain-invariant, so every waveform is scaled to this level.
-TARGET_RMS = 0.1
 # From layer 11 on, one position in time stands for a block of this many samples: 160 ms.
 BLOCK_SAMPLES = 16 * HOP_SAMPLES
 # The deep layers were trained on windows of six blocks, and depend on their zero padding.
@@ -32,24 +29,12 @@ class NetworkOutput:
     scores: FloatArray  # (AUDIOSET_CLASS_COUNT,), from 0 to 1; empty if they were not requested
 
 
-def normalize_level(waveform: FloatArray) -> FloatArray:
-    """Scale the amplitude-weighted mean power of 10 ms frames to TARGET_RMS."""
-    frames = np.resize(waveform, (max(len(waveform) // HOP_SAMPLES, 1), HOP_SAMPLES))
-    amplitudes = frames.std(axis=1, dtype=float) + 1e-15
-    gain = TARGET_RMS * np.sqrt(amplitudes.sum() / np.sum(amplitudes**3))
-    return np.asarray(waveform * np.float32(gain))
-
-
 def pool_regions(activations: FloatArray, weights: FloatArray, region_count: int) -> FloatArray:
     """(windows, time, band, unit) to (regions * units,). `weights` divide all times evenly."""
     _, _, band_count, unit_count = activations.shape
     summed = weights @ activations.reshape(len(weights), -1)
     regions = summed.reshape(-1, region_count, band_count // region_count, unit_count)
     return np.asarray(regions.mean(axis=(0, 2)).ravel())
-
-
-def compute_sigmoid(logits: FloatArray) -> FloatArray:
-    return np.asarray(np.exp(-np.logaddexp(0, -logits)))
 
 
 def select_blocks(waveform: FloatArray, min_blocks: int) -> tuple[FloatArray, FloatArray]:
@@ -77,9 +62,7 @@ def _index_windows(block_count: int) -> IntArray:
 
 @dataclass(frozen=True)
 class DistilledNetwork:
-    """A narrower MobileNet that approximates YAMNet. See docs/bundled-model.md."""
-
-    layers: list[mobilenet.Layer]
+    layers: list[mobilenet_v1.Layer]
 
     def embed_waveform(
         self, waveform: FloatArray, fills_window: bool, with_scores: bool = False
@@ -87,13 +70,13 @@ class DistilledNetwork:
         """If `fills_window`, a short sound is padded to a whole window. The scores need that."""
         min_blocks = WINDOW_BLOCKS if fills_window else 1
         samples, amplitudes = select_blocks(normalize_level(waveform), min_blocks)
-        activations, weights = mobilenet.compute_log_mel(samples[None]), amplitudes
+        activations, weights = mobilenet_v1.compute_log_mel(samples[None]), amplitudes
         windows, pooled = _index_windows(len(amplitudes)), []
-        layer_count = mobilenet.CONVOLUTION_COUNT if with_scores else max(EMBEDDING_LAYERS) + 1
+        layer_count = mobilenet_v1.CONVOLUTION_COUNT if with_scores else max(EMBEDDING_LAYERS) + 1
         for layer in self.layers[:layer_count]:
             if layer.index == FIRST_WINDOWED_LAYER:
                 activations, weights = activations[0, windows], amplitudes[windows].ravel()
-            activations = mobilenet.apply_relu6(layer.convolve(activations))
+            activations = mobilenet_v1.apply_relu6(layer.convolve(activations))
             if region_count := EMBEDDING_LAYERS.get(layer.index):
                 pooled.append(pool_regions(activations, weights / weights.sum(), region_count))
         scores: FloatArray = np.empty(0, np.float32)
@@ -102,10 +85,3 @@ class DistilledNetwork:
             window_weights = amplitudes[windows].sum(axis=1) / weights.sum()
             scores = window_weights @ compute_sigmoid(logits[:, 0, 0])
         return NetworkOutput(np.sqrt(np.concatenate(pooled)), scores)
-
-
-@cache
-def load_distilled_network() -> DistilledNetwork:
-    with np.load(NETWORK_PATH) as arrays:
-        indices = range(mobilenet.CONVOLUTION_COUNT + 1)
-        return DistilledNetwork([mobilenet.Layer.from_arrays(arrays, index) for index in indices])

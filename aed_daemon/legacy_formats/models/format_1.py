@@ -1,4 +1,4 @@
-"""Inference with the `fused` and `pretrained` models of release 0.1.0, whose results are frozen.
+"""Inference with the models of release 0.1.0.
 
 Those have unprojected features, one GMM per condition and per YAMNet layer, temperature-scaled
 likelihoods, and a threshold on the cosine similarity for open-set rejection.
@@ -15,9 +15,9 @@ from aed_daemon.classification.interface import ClassScores, ModelParameters
 from aed_daemon.classification.likelihoods import compute_posteriors, log_sum_exp
 from aed_daemon.classification.tied_gmm import TiedCovarianceGmm
 from aed_daemon.dsp.segment import Segment
-from aed_daemon.features import descriptors
-from aed_daemon.features.yamnet import EMBEDDING_LAYER_SIZE, Yamnet
-from aed_daemon.spatial.beamformers import beamform_segment
+from aed_daemon.legacy_formats.models import descriptors
+from aed_daemon.legacy_formats.models.beamformers import beamform_segment
+from aed_daemon.legacy_formats.models.yamnet import EMBEDDING_LAYER_SIZE, Yamnet
 
 # The `full` condition was split at this SNR.
 CLEAR, NOISY, MIN_CLEAR_SNR_DB = "clear", "noisy", 22.0
@@ -29,7 +29,7 @@ SIMILARITY_SLOPE = 20
 
 
 @dataclass(frozen=True)
-class LegacyGmm:
+class Format1Gmm:
     origin: FloatArray  # (features,)
     scale: FloatArray  # (features,)
     gmm: TiedCovarianceGmm
@@ -57,9 +57,9 @@ class LegacyGmm:
 
 
 @dataclass(frozen=True)
-class LegacyClassifier:
+class Format1Classifier:
     yamnet: Yamnet | None
-    gmms: dict[str, LegacyGmm]
+    gmms: dict[str, Format1Gmm]
     calibrations: dict[str, FloatArray]  # the inverse temperature and the similarity threshold
 
     @classmethod
@@ -74,7 +74,7 @@ class LegacyClassifier:
             sizes |= dict.fromkeys(LAYER_WEIGHTS, EMBEDDING_LAYER_SIZE)
             calibrated.append(ENSEMBLE)
         gmms = {
-            name: LegacyGmm.from_parameters(parameters, name, class_count, size)
+            name: Format1Gmm.from_parameters(parameters, name, class_count, size)
             for name, size in sizes.items()
         }
         calibrations = {name: parameters.get_array(f"{name}_calibration", 2) for name in calibrated}
@@ -85,14 +85,13 @@ class LegacyClassifier:
         if (name := select_condition(segment, features.snr_db)) == FULL:
             name = NOISY if features.snr_db < MIN_CLEAR_SNR_DB else CLEAR
         scores, weights = [self.gmms[name].score_vectors(features.vectors)], [1.0]
-        audioset_scores = None
         if self.yamnet and segment.is_complete and name != FAINT:
             output = self.yamnet.embed_waveform(beamform_segment(segment))
             layers = output.embedding.reshape(-1, 1, EMBEDDING_LAYER_SIZE)
             for layer, (layer_name, weight) in zip(layers, LAYER_WEIGHTS.items(), strict=True):
                 scores.append(self.gmms[layer_name].score_vectors(layer))
                 weights.append(weight)
-            name, audioset_scores = ENSEMBLE, output.scores
+            name = ENSEMBLE
         inverse_temperature, threshold = self.calibrations[name].tolist()
         log_likelihoods = np.average(scores, 0, weights)[0]
         probabilities = compute_posteriors(inverse_temperature * log_likelihoods)
@@ -102,5 +101,4 @@ class LegacyClassifier:
             probabilities,
             None if similarity >= threshold else reason,
             float(0.5 - 0.5 * np.tanh(SIMILARITY_SLOPE * (similarity - threshold) / 2)),
-            audioset_scores=audioset_scores,
         )

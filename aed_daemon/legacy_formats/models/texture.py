@@ -4,7 +4,7 @@ import numpy as np
 
 from aed_daemon.array_types import FloatArray
 from aed_daemon.dsp.filterbanks import make_triangular_filters, normalize_columns
-from aed_daemon.features.mel_spectrogram import (
+from aed_daemon.legacy_formats.models.mel_spectrogram import (
     OVERSUBTRACTION,
     MelSpectrogram,
     average_frame_pairs,

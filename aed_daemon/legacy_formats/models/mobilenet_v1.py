@@ -1,12 +1,9 @@
 """MobileNet v1 on YAMNet's log-mel input, in numpy. Activations are (windows, time, band, unit)."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 from aed_daemon.array_types import FloatArray
 from aed_daemon.features.mel_filters import compute_mel_edges, make_mel_filters
@@ -36,20 +33,6 @@ class Layer:
     index: int
     kernel: FloatArray  # (inputs, outputs) if pointwise, else (3 * 3, outputs)
     bias: FloatArray  # (outputs,)
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], index: int) -> Self:
-        kernel = arrays[f"kernel_{index}"] * arrays[f"scale_{index}"]
-        return cls(index, kernel, arrays[f"bias_{index}"])
-
-    def to_arrays(self) -> dict[str, NDArray[Any]]:
-        """The kernel is quantized to 8 bits, with one scale per output."""
-        scale = np.abs(self.kernel).max(axis=0) / 127 + 1e-20
-        return {
-            f"kernel_{self.index}": np.round(self.kernel / scale).astype(np.int8),
-            f"scale_{self.index}": scale.astype(np.float32),
-            f"bias_{self.index}": self.bias.astype(np.float32),
-        }
 
     def convolve(self, inputs: FloatArray) -> FloatArray:
         """The outputs before the activation function, with TensorFlow's SAME padding."""

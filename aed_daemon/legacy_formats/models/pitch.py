@@ -8,7 +8,7 @@ from aed_daemon.array_types import FloatArray, IntArray
 from aed_daemon.dsp.filterbanks import make_triangular_filters, normalize_columns
 from aed_daemon.dsp.segment import Segment
 from aed_daemon.dsp.stft import Stft, compute_power
-from aed_daemon.features.mel_spectrogram import BIN_COUNT, BIN_HZ, MelSpectrogram
+from aed_daemon.legacy_formats.models.mel_spectrogram import BIN_COUNT, BIN_HZ, MelSpectrogram
 
 # Frames of 43 ms, in pairs 21 ms apart, at quantiles of the cumulative amplitude.
 WINDOW_HOPS, FRAME_PAIR_COUNT = 8, 16

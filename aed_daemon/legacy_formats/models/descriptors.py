@@ -8,8 +8,9 @@ import numpy as np
 from aed_daemon.array_types import FloatArray
 from aed_daemon.dsp.filterbanks import make_dct_matrix, make_triangular_filters, normalize_columns
 from aed_daemon.dsp.segment import Segment
-from aed_daemon.features import texture
-from aed_daemon.features.mel_spectrogram import (
+from aed_daemon.features.tmed import compute_envelope_vectors
+from aed_daemon.legacy_formats.models import texture
+from aed_daemon.legacy_formats.models.mel_spectrogram import (
     BAND_COUNT,
     FEATURE_FRAME_S,
     POWER_FLOOR,
@@ -17,8 +18,7 @@ from aed_daemon.features.mel_spectrogram import (
     compute_weighted_mean,
     normalize_rows,
 )
-from aed_daemon.features.pitch import compute_pitch_features
-from aed_daemon.features.tmed import compute_envelope_vectors
+from aed_daemon.legacy_formats.models.pitch import compute_pitch_features
 
 # Stored in each model. Any change to the computed values needs a new revision.
 REVISION = 1
