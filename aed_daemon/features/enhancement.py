@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aed_daemon.array_types import ComplexArray, FloatArray
+from aed_daemon.dsp.covariance import apply_matrices, compute_spatial_covariance
 from aed_daemon.dsp.segment import Segment
 from aed_daemon.dsp.stft import compute_power
 
@@ -53,10 +54,10 @@ def beamform_spectrum(segment: Segment) -> tuple[ComplexArray, FloatArray]:
     noise_psd = segment.noise_psd[active, bins].mean(axis=0)
     if len(active) == 1:
         return segment.spectrum[active[0], :, bins], noise_psd
-    by_bin = segment.spectrum[:, :, bins].transpose(2, 0, 1).take(active, axis=1)
+    spectrum = segment.spectrum[slice(None) if segment.active_channels.all() else active, :, bins]
     scale = 1 / noise_psd[:, None, None]
     noise = segment.noise_covariance[bins, active[:, None], active] * scale
-    signal = by_bin @ by_bin.conj().mT * (scale / by_bin.shape[2]) - noise
+    signal = compute_spatial_covariance(spectrum, len(noise)) * scale - noise
     signal_powers = signal.diagonal(axis1=1, axis2=2).real
     audible_powers = np.maximum(signal_powers, 0)
     reference = (audible_powers / (1 + audible_powers)).sum(axis=0).argmax()
@@ -68,5 +69,5 @@ def beamform_spectrum(segment: Segment) -> tuple[ComplexArray, FloatArray]:
     output_signal = np.vecdot(weights, np.matvec(signal, weights)).real
     gains = np.maximum(signal_powers.mean(axis=1), 0) + 0.1
     gains /= np.maximum(output_signal, 0) + 0.1 * output_noise
-    spectrum = (weights.conj() * np.sqrt(gains)[:, None])[:, None] @ by_bin
-    return np.ascontiguousarray(spectrum[:, 0].T), output_noise * gains * noise_psd + 1e-30
+    [beam] = apply_matrices((weights.conj() * np.sqrt(gains)[:, None])[:, None], spectrum)
+    return beam, output_noise * gains * noise_psd + 1e-30

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from aed_daemon.array_types import FloatArray
+from aed_daemon.dsp.stft import compute_power
 
 SAMPLE_RATE, WINDOW_SAMPLES, FFT_SIZE, HOP_SAMPLES = 16_000, 400, 512, 160
 ORIGINAL_SAMPLE_RATE, PRE_EMPHASIS = 32_000, 0.97
@@ -34,7 +35,10 @@ def compute_log_mel(
 ) -> FloatArray:
     """(samples,) to (frames, bands), with a frame centred on every HOP_SAMPLES-th sample."""
     padded = np.pad(waveform.astype(np.float32), WINDOW_SAMPLES // 2, "reflect")
-    frames = sliding_window_view(padded, WINDOW_SAMPLES)[:-1:HOP_SAMPLES] * _WINDOW
-    power = np.square(np.abs(np.fft.rfft(frames, FFT_SIZE, norm="ortho")))
+    windows = sliding_window_view(padded, WINDOW_SAMPLES)[:-1:HOP_SAMPLES]
+    # numpy transforms several frames at once only if it need not pad them.
+    frames = np.zeros((len(windows), FFT_SIZE), np.float32)
+    np.multiply(windows, _WINDOW, out=frames[:, :WINDOW_SAMPLES])
+    power = compute_power(np.fft.rfft(frames, norm="ortho"))
     mel_power = power @ make_mel_matrix(band_count, max_frequency_hz)
     return np.asarray((np.log(mel_power + POWER_FLOOR) + 4.5) / 5)

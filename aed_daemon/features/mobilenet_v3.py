@@ -1,10 +1,10 @@
-"""MobileNetV3 inference in numpy, for state dicts with the layout of EfficientAT's `mn10_as`.
+"""MobileNetV3 inference, for state dicts with the layout of EfficientAT's `mn10_as`.
 
 Activations are (frames, bands, channels). The time axis is padded circularly, so one pass over a
 short input equals a pass over its endless repetition. With zero padding, `mn10_as` needs 5 s.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import count, takewhile
 from typing import Any, Self
@@ -13,28 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aed_daemon.array_types import FloatArray
+from aed_daemon.features.network_kernels import activate_rows, correlate_channels
 
 type StateDict = Mapping[str, NDArray[Any]]
-type Activation = Callable[[FloatArray], FloatArray]
 
 BATCH_NORM_EPSILON = 1e-3
 # Those of MobileNetV3-Large, for a state dict without `block_strides` and `block_uses_hard_swish`.
 LARGE_BLOCK_STRIDES = (1, 2, 1, 2, 1, 1, 2, 1, 1, 1, 1, 1, 2, 1, 1)
 LARGE_BLOCK_USES_HARD_SWISH = (False,) * 6 + (True,) * 9
-
-
-def apply_relu(values: FloatArray) -> FloatArray:
-    """In place."""
-    np.maximum(values, 0, out=values)
-    return values
-
-
-def apply_hard_swish(values: FloatArray) -> FloatArray:
-    """In place."""
-    gates = values * np.float32(1 / 6)
-    gates += np.float32(0.5)
-    values *= gates.clip(np.float32(0), np.float32(1), out=gates)
-    return values
 
 
 def compute_sigmoid(logits: FloatArray) -> FloatArray:
@@ -43,27 +29,19 @@ def compute_sigmoid(logits: FloatArray) -> FloatArray:
 
 def convolve_depthwise(inputs: FloatArray, kernel: FloatArray, stride: int) -> FloatArray:
     """Correlate (frames, bands, channels) with (size, size, channels), channel by channel."""
-    patches = _extract_patches(inputs, len(kernel), stride)
-    frames, size, _, bands, channels = patches.shape
-    if stride > 1:
-        return np.asarray(np.einsum("tijbc,ijc->tbc", patches, kernel))
-    # Merging the band and channel axes gives einsum a long inner loop, which is much faster.
-    rows = patches.reshape(frames, size, size, -1)
-    outputs: FloatArray = np.einsum("tijw,ijw->tw", rows, np.tile(kernel, bands))
-    return outputs.reshape(frames, bands, channels)
+    frames, bands, channels = inputs.shape
+    outputs = np.empty((-(-frames // stride), -(-bands // stride), channels), np.float32)
+    correlate_channels(inputs, kernel, stride, outputs)
+    return outputs
 
 
-def _extract_patches(inputs: FloatArray, size: int, stride: int) -> FloatArray:
-    """A (frames, size, size, bands, channels) view. Time wraps around; bands are zero-padded."""
-    (frames, bands, channels), margin = inputs.shape, size // 2
-    padded = np.zeros((frames + 2 * margin, bands + 2 * margin, channels), np.float32)
-    padded[margin:-margin, margin:-margin] = inputs
-    edges = np.concatenate((np.arange(margin), np.arange(frames + margin, len(padded))))
-    padded[edges] = padded[(edges - margin) % frames + margin]
-    frame_step, band_step, item_size = padded.strides
-    shape = -(-frames // stride), size, size, -(-bands // stride), channels
-    steps = stride * frame_step, frame_step, band_step, stride * band_step, item_size
-    return np.ndarray(shape, np.float32, padded, 0, steps)
+def extract_patches(log_mel: FloatArray, size: int) -> FloatArray:
+    """(frames, bands, size * size) at a stride of 2. Time wraps around; bands are zero-padded."""
+    (frames, bands), margin = log_mel.shape, size // 2
+    padded = np.zeros((frames + 2 * margin, bands + 2 * margin), np.float32)
+    padded[:, margin:-margin] = log_mel[np.arange(-margin, frames + margin) % frames]
+    offsets = np.ndindex(size, size)
+    return np.dstack([padded[row:, column:][:frames:2, :bands:2] for row, column in offsets])
 
 
 @dataclass(frozen=True)
@@ -90,10 +68,21 @@ class Layer:
         weights = kernel[0, 0] if len(kernel) == 1 else kernel[:, :, 0]
         return cls(np.multiply(weights, scale, dtype=np.float32, order="C"), offset - mean * scale)
 
-    def apply_pointwise(self, inputs: FloatArray) -> FloatArray:
-        outputs: FloatArray = inputs.reshape(-1, inputs.shape[-1]) @ self.weights
-        outputs += self.bias
-        return outputs.reshape(*inputs.shape[:-1], -1)
+    def apply_pointwise(
+        self, inputs: FloatArray, uses_hard_swish: bool | None = None
+    ) -> FloatArray:
+        """Then hard swish, ReLU or, with None, no activation."""
+        weights = self.weights.reshape(inputs.shape[-1], -1)
+        outputs = (inputs.reshape(-1, len(weights)) @ weights).reshape(*inputs.shape[:-1], -1)
+        if uses_hard_swish is None:
+            return np.asarray(np.add(outputs, self.bias, out=outputs))
+        return self.activate_outputs(outputs, uses_hard_swish)
+
+    def activate_outputs(self, outputs: FloatArray, uses_hard_swish: bool) -> FloatArray:
+        """Add the bias too. In place, if `outputs` is contiguous float32."""
+        outputs = np.ascontiguousarray(outputs, np.float32)
+        activate_rows(outputs.reshape(-1, len(self.bias)), self.bias, uses_hard_swish)
+        return outputs
 
 
 @dataclass(frozen=True)
@@ -103,7 +92,7 @@ class InvertedResidualBlock:
     squeeze_excitation: tuple[Layer, Layer] | None
     projection: Layer
     stride: int
-    activate: Activation
+    uses_hard_swish: bool
 
     @classmethod
     def from_state_dict(
@@ -119,18 +108,18 @@ class InvertedResidualBlock:
                     Layer.from_linear(state, f"{name}.conc_se_layers.0.fc2"),
                 )
         *expansions, depthwise, projection = convolutions
-        activate = apply_hard_swish if uses_hard_swish else apply_relu
         expansion = expansions[0] if expansions else None
-        return cls(expansion, depthwise, squeeze_excitation, projection, stride, activate)
+        return cls(expansion, depthwise, squeeze_excitation, projection, stride, uses_hard_swish)
 
     def apply_block(self, inputs: FloatArray) -> FloatArray:
-        hidden = self.activate(self.expansion.apply_pointwise(inputs)) if self.expansion else inputs
+        hidden = inputs
+        if self.expansion:
+            hidden = self.expansion.apply_pointwise(inputs, self.uses_hard_swish)
         hidden = convolve_depthwise(hidden, self.depthwise.weights, self.stride)
-        hidden += self.depthwise.bias
-        hidden = self.activate(hidden)
+        hidden = self.depthwise.activate_outputs(hidden, self.uses_hard_swish)
         if self.squeeze_excitation:
             squeeze, excite = self.squeeze_excitation
-            squeezed = apply_relu(squeeze.apply_pointwise(_average_positions(hidden)))
+            squeezed = squeeze.apply_pointwise(_average_positions(hidden), uses_hard_swish=False)
             hidden *= compute_sigmoid(excite.apply_pointwise(squeezed))
         outputs = self.projection.apply_pointwise(hidden)
         if self.stride == 1 and outputs.shape == inputs.shape:
@@ -175,14 +164,13 @@ class MobileNetV3:
 
     def compute_feature_maps(self, log_mel: FloatArray) -> list[FloatArray]:
         """From (frames, bands): each block's output, then that of the last convolution."""
-        patches = _extract_patches(log_mel[..., None], len(self.stem.weights), 2)[..., 0]
-        stem_outputs = np.tensordot(patches, self.stem.weights, ((1, 2), (0, 1))) + self.stem.bias
-        maps = [apply_hard_swish(stem_outputs)]
+        patches = extract_patches(log_mel, len(self.stem.weights))
+        maps = [self.stem.apply_pointwise(patches, uses_hard_swish=True)]
         for block in self.blocks:
             maps.append(block.apply_block(maps[-1]))
-        return [*maps[1:], apply_hard_swish(self.last_convolution.apply_pointwise(maps[-1]))]
+        return [*maps[1:], self.last_convolution.apply_pointwise(maps[-1], uses_hard_swish=True)]
 
     def compute_logits(self, pooled: FloatArray) -> FloatArray:
         """From the last feature map's mean, (..., channels), to (..., classes)."""
         hidden, output = self.head
-        return output.apply_pointwise(apply_hard_swish(hidden.apply_pointwise(pooled)))
+        return output.apply_pointwise(hidden.apply_pointwise(pooled, uses_hard_swish=True))

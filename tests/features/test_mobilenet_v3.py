@@ -12,6 +12,7 @@ from aed_daemon.features.mobilenet_v3 import convolve_depthwise
 from aed_daemon.features.torch_checkpoint import TorchCheckpoint
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("frame_count", [1, 2, 7, 8])
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("size", [3, 5])

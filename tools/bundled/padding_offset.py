@@ -19,12 +19,15 @@ FRAME_COUNT, REPEATED_FRAME_COUNT = 320, 960
 
 
 def write_padding_offset(paths):
-    mobilenet, extract_patches = load_efficientat(None).mobilenet, mobilenet_v3._extract_patches
+    mobilenet = load_efficientat(None).mobilenet
+    extract_patches, convolve = mobilenet_v3.extract_patches, mobilenet_v3.convolve_depthwise
 
-    def extract_zero_padded_patches(inputs, size, stride):
-        patches = extract_patches(inputs, size, stride)
-        patches.base[: size // 2] = patches.base[-(size // 2) :] = 0
-        return patches
+    # With two frames of zeros at the end, the wrap-around reads only zeros.
+    def extract_zero_padded(log_mel, size):
+        return extract_patches(np.pad(log_mel, ((0, 2), (0, 0))), size)[:-1]
+
+    def convolve_zero_padded(inputs, kernel, stride):
+        return convolve(np.pad(inputs, ((0, 2), (0, 0), (0, 0))), kernel, stride)[: -2 // stride]
 
     def pool_channels(log_mel, frame_count):
         repeated = np.resize(log_mel, (frame_count, log_mel.shape[1]))
@@ -34,7 +37,11 @@ def write_padding_offset(paths):
     for path in paths:
         waveform = soxr.resample(*soundfile.read(path, dtype="float32"), SAMPLE_RATE)
         log_mel = compute_log_mel(np.pad(normalize_level(waveform), (0, 4 * SAMPLE_RATE)))
-        with patch.object(mobilenet_v3, "_extract_patches", extract_zero_padded_patches):
+        with patch.multiple(
+            mobilenet_v3,
+            extract_patches=extract_zero_padded,
+            convolve_depthwise=convolve_zero_padded,
+        ):
             zero_padded = pool_channels(log_mel[:FRAME_COUNT], REPEATED_FRAME_COUNT)
         offsets.append(zero_padded - pool_channels(log_mel, FRAME_COUNT))
     np.save(PADDING_OFFSET_PATH, np.mean(offsets, axis=0))
