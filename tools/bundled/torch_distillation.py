@@ -1,6 +1,7 @@
 """Train the packaged network from random initialization, with EfficientAT `mn10_as` as teacher.
 
-python -m tools.bundled.torch_distillation CORPUS_DIRECTORY CHECKPOINT OUTPUT.npz
+python -m tools.bundled.torch_distillation CORPUS_DIRECTORY CHECKPOINT first.npz
+python -m tools.bundled.torch_distillation CORPUS_DIRECTORY CHECKPOINT second.npz --refine first.npz
 
 It needs PyTorch and 4 GB of memory. `tools.bundled.public_corpus` writes the corpus.
 `class_labels_indices.csv` lies beside the checkpoint. The targets are the teacher's outputs only.
@@ -10,6 +11,7 @@ import argparse
 import csv
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -47,9 +49,25 @@ HOUSEHOLD_CLASSES = (
     "Shatter;Thump, thud"
 )
 HOUSEHOLD_WEIGHT, TEMPERATURE, LOGIT_LOSS_WEIGHT = 12, 2, 40
-# For each number of frames that the teacher hears, the lengths of the student's crops.
-CROP_FRAMES = {128: (32, 64, 96, 128), 384: (192,)}
-LEARNING_RATE, WEIGHT_DECAY, WARM_UP_SHARE, REPLAY_BATCHES = 5e-3, 0.05, 0.03, 1000
+WEIGHT_DECAY, WARM_UP_SHARE, REPLAY_BATCHES = 0.03, 0.05, 1000
+# The classifiers pad a short event with silence to this length.
+EVENT_FRAMES = 192
+# What the zero padding that the teacher was trained with adds to its pooled channels.
+PADDING_OFFSET_PATH = (
+    Path(__file__).parents[2] / "aed_daemon/features/data/padding-offset-efficientat-1.npy"
+)
+
+
+class Stage(NamedTuple):
+    seed: int
+    learning_rate: float
+    initial_batch_count: int
+    # For each number of frames that the teacher hears, the lengths of the student's crops.
+    crop_frames: dict[int, tuple[int, ...]]
+
+
+FIRST_STAGE = Stage(0, 5e-3, 1, {128: (32, 64, 96, 128), 384: (192,)})
+REFINEMENT = Stage(1, 3.5e-3, 12, {EVENT_FRAMES: (32, 96, EVENT_FRAMES), 384: (256,)})
 
 
 def read_class_names(checkpoint):
@@ -61,6 +79,12 @@ def generate_batch(bank, teacher, batch_size, frame_count):
     """The student's log-mel input, the energy of each clean frame, and the teacher's outputs."""
     mixtures, generations = bank.draw_mixtures(batch_size, frame_count * HOP_SAMPLES)
     teacher_power, student_power = simulate_recordings(bank, mixtures)
+    if frame_count == EVENT_FRAMES:  # Half become short events, surrounded by silence.
+        offsets = torch.arange(frame_count) - teacher_power.sum(1).argmax(1, keepdim=True)
+        is_kept = offsets > -draw_log_uniform(4, 80, batch_size)
+        is_kept &= offsets < draw_log_uniform(12, 150, batch_size)
+        is_kept = (is_kept | draw_mask(0.5, batch_size))[:, None]
+        teacher_power, student_power = teacher_power * is_kept, student_power * is_kept
     embeddings, logits = apply_teacher(teacher, teacher_power)
     if mixtures.shape[1] == CLIP_SAMPLES:
         bank.store_mined(mixtures, generations, logits)
@@ -162,10 +186,23 @@ def write_student(student, path):
     )
 
 
-def train_student(corpus_directory, checkpoint, output, duration_s, batch_size):
-    torch.manual_seed(0)
+def resume_training(objective, path):
+    """The projection is not stored. It restarts from zero, which leaves the student intact."""
+    with np.load(path) as arrays:
+        state = objective.student.state_dict()
+        stored = {name: torch.tensor(arrays[name]) for name in state if state[name].ndim}
+    objective.student.load_state_dict(state | stored)
+    nn.init.zeros_(objective.projection.weight)
+
+
+def train_student(corpus_directory, checkpoint, output, refine, duration_s, batch_size):
+    stage = REFINEMENT if refine else FIRST_STAGE
+    torch.manual_seed(stage.seed)
     torch.set_flush_denormal(True)
     teacher = load_teacher(checkpoint)
+    if refine:
+        hidden = teacher.classifier[2]
+        hidden.bias += hidden.weight @ torch.tensor(np.load(PADDING_OFFSET_PATH)).float()
     is_household = [name in HOUSEHOLD_CLASSES.split(";") for name in read_class_names(checkpoint)]
     class_weights = torch.ones(CLASS_COUNT).masked_fill(
         torch.tensor(is_household), HOUSEHOLD_WEIGHT
@@ -173,13 +210,20 @@ def train_student(corpus_directory, checkpoint, output, duration_s, batch_size):
     clips, held_out_clips = read_clips(corpus_directory)
     bank = ClipBank(clips + synthesize_clips(8, 16), class_weights)
     held_out_bank = ClipBank(held_out_clips + synthesize_clips(1, 4), class_weights)
-    held_out = [generate_batch(held_out_bank, teacher, batch_size, size) for size in CROP_FRAMES]
+    held_out = [
+        generate_batch(held_out_bank, teacher, batch_size, size) for size in stage.crop_frames
+    ]
     del held_out_bank
-    counts = {size: batch_size * 128 // size for size in CROP_FRAMES}
+    counts = {size: batch_size * 128 // size for size in stage.crop_frames}
     buffers = {
         size: ReplayBuffer(generate_batch(bank, teacher, counts[size], size)) for size in counts
     }
-    objective = Objective(class_weights, *buffers[min(CROP_FRAMES)].draw_batch(batch_size)[2:])
+    for size in [*counts] * (stage.initial_batch_count - 1):
+        buffers[size].append_batch(generate_batch(bank, teacher, counts[size], size))
+    sample = buffers[min(counts)].draw_batch(batch_size * stage.initial_batch_count)
+    objective = Objective(class_weights, *sample[2:])
+    if refine:
+        resume_training(objective, refine)
     learning_rate = torch.zeros(())
     groups = [
         {"params": [x for x in objective.parameters() if (x.ndim > 1) == is_kernel]}
@@ -189,13 +233,13 @@ def train_student(corpus_directory, checkpoint, output, duration_s, batch_size):
     optimizer = torch.optim.AdamW(groups, learning_rate, (0.9, 0.98), fused=True)
     start_s, round_count = time.monotonic(), 0
     while (progress := (time.monotonic() - start_s) / duration_s) < 1:
-        learning_rate.fill_(LEARNING_RATE * min(progress / WARM_UP_SHARE, 1 - progress))
+        learning_rate.fill_(stage.learning_rate * min(progress / WARM_UP_SHARE, 1 - progress))
         for size, buffer in buffers.items():
             buffer.append_batch(generate_batch(bank, teacher, counts[size], size))
         # The teacher costs more than the student, so a fuller buffer is replayed more often.
         for _ in range(1 + int(4 * progress)):
             for size, buffer in buffers.items():
-                for frame_count in CROP_FRAMES[size]:
+                for frame_count in stage.crop_frames[size]:
                     train_on_batch(objective, optimizer, buffer.draw_batch(batch_size), frame_count)
         if round_count % 40 == 0:
             write_student(objective.student, output)
@@ -211,6 +255,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for argument in ("corpus_directory", "checkpoint", "output"):
         parser.add_argument(argument, type=Path)
+    parser.add_argument("--refine", type=Path, help="weights to continue from")
     parser.add_argument("--duration-s", type=float, default=1850)
     parser.add_argument("--batch-size", type=int, default=32)
     train_student(**vars(parser.parse_args()))
