@@ -8,8 +8,8 @@
           -> events     -> Decision          ids, open events, tracks; NoiseUpdate for `noise`
           -> analysis   -> Message           separation, label, direction, level
 
-`Pipeline` runs the first six, which are cheap and keep all the state. `analyze_segment` is a pure
-function, which the daemon runs in a worker. `InlinePipeline` calls both.
+`Pipeline` runs the first six, which are cheap. The daemon runs `analyze_segment` in a worker,
+and its only state is `TrackEvidence`. `InlinePipeline` calls both.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +17,7 @@ from dataclasses import replace
 
 from aed_daemon.alarms.stage import AlarmStage
 from aed_daemon.analysis.stage import analyze_segment
+from aed_daemon.analysis.track_evidence import TrackEvidence
 from aed_daemon.array_types import FloatArray
 from aed_daemon.baselines.sliding_window_detector import SlidingWindowDetector, require_bosf
 from aed_daemon.classification.model import Model
@@ -142,7 +143,7 @@ class Pipeline:
         # Comfort noise that held an open event's sound would prolong that event.
         if (interference := self.noise.interference) and not interference.has_steady_event(now):
             self.frontend.set_comfort_noise(interference.stationary)
-        return outputs + self._check_alarms(frames)
+        return outputs + self._check_alarms(frames) + self.events.check_background()
 
     def _check_alarms(self, frames: Frames) -> list[EventOutput]:
         geometry = self._spatial.find_geometry(frames.usable_channels.tolist())
@@ -278,6 +279,7 @@ class InlinePipeline:
         observe_decision: DecisionObserver = lambda *_: None,
     ) -> None:
         self._pipeline = Pipeline(settings, sample_rate, input_channel_count, model)
+        self._evidence = TrackEvidence()
         self._settings, self._model, self._observe_decision = settings, model, observe_decision
 
     def apply_input(self, robot_input: RobotInput) -> None:
@@ -294,7 +296,7 @@ class InlinePipeline:
             if isinstance(output := outputs.pop(0), Message):
                 yield from self._pipeline.filter_message(output)
                 continue
-            analysis = analyze_segment(output, self._model, self._settings)
+            analysis = analyze_segment(output, self._model, self._settings, evidence=self._evidence)
             for message in self._pipeline.filter_message(analysis):
                 self._observe_decision(message, output)
                 yield message

@@ -20,14 +20,14 @@ from tools.bundled.audioset_classes import CLASSES, make_masks
 CLASSIFIER_NAMES = {"bundled": "fused", "bundled-pretrained": "pretrained"}
 # The classes that each model lacks, because its network does not recognize them well enough.
 OMITTED_CLASSES = {
-    "bundled": ("microwave", "scream", "thud"),
+    "bundled": ("scream",),
     "bundled-pretrained": (),
 }
 # Added to a class's logit. They were chosen on real home recordings.
 LOGIT_OFFSETS = {
     "bundled": {"speech": 1.5},
     "bundled-pretrained": {
-        "blender": 1.5, "dishes": 3, "frying": 2.5, "speech": 1, "toilet_flush": -2,
+        "blender": 1.5, "dishes": 2, "frying": 2.5, "speech": 1, "toilet_flush": -2,
         "vacuum_cleaner": -1, "water": 1,
     },
 }  # fmt: skip

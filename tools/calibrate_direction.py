@@ -129,7 +129,7 @@ def simulate_room(rng: Generator) -> Iterator[LocalizationTrial]:
 
     seen = set()
     for output in Pipeline(Settings(array=array), sample_rate, len(audio)).process_block(audio.T):
-        if isinstance(output, Decision) and output.segment:
+        if isinstance(output, Decision) and output.segment and output.kind != "source":
             index = int((output.onset_s + 0.1) / SLOT_S) - 1
             geometry = get_array_geometry(array, output.segment.microphones)
             if geometry and index in range(SOUND_COUNT) and (index, output.kind) not in seen:

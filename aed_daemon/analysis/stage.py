@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
+from aed_daemon.analysis.track_evidence import TrackEvidence
 from aed_daemon.classification.model import Model, Prediction
 from aed_daemon.config.schema import Settings
 from aed_daemon.dsp.segment import Segment
 from aed_daemon.dsp.stft import HOP_S, power_to_db
-from aed_daemon.events.decision import Decision, KnownSound
+from aed_daemon.events.decision import INITIAL_SOURCE_ID, Decision, KnownSound, SourceUpdate
 from aed_daemon.protocol.messages import UNKNOWN_LABEL, Event, Onset, Update
 from aed_daemon.spatial.array_geometry import compute_azimuths_deg
 from aed_daemon.spatial.array_rotation import compute_world_fields
@@ -18,6 +19,9 @@ from aed_daemon.spatial.srp import Direction, estimate_direction
 type AnalysisStage = Literal["separation", "classification", "localization", "level measurement"]
 type FailureHandler = Callable[[AnalysisStage, Exception], None]
 type MessageFields = dict[str, Any]
+
+# What runs at the start is nearly always the robot's own fans, so a label needs more evidence.
+MIN_INITIAL_SOURCE_CONFIDENCE, FAN_LIKE_LABEL = 0.7, "washing_machine"
 
 NO_PREDICTION = Prediction(UNKNOWN_LABEL, 0.0, {})
 FAILED_PREDICTION = Prediction(UNKNOWN_LABEL, 0.0, {}, unknown_reason="the classifier failed")
@@ -34,12 +38,14 @@ def analyze_segment(
     settings: Settings,
     on_failure: FailureHandler | None = None,
     skip_reason: str | None = None,
+    evidence: TrackEvidence | None = None,
 ) -> Onset | Update | Event:
     """Build the message for `decision`. Without a model, the label is `unknown`.
 
     A stage that raises is reported to `on_failure` and leaves only its own fields empty.
     Without `on_failure`, the exception propagates. With a `skip_reason`, such as overload, nothing
-    is separated, classified or localized: the direction is then the tracker's.
+    is separated, classified or localized: the direction is then the tracker's. `evidence` carries
+    the context from one decision of a stream to the next.
     """
 
     def run_stage[T](stage: AnalysisStage, compute_result: Callable[[], T], fallback: T) -> T:
@@ -68,7 +74,9 @@ def analyze_segment(
         segment = run_stage("separation", lambda: mixture.target_segment, segment)
         prediction = run_stage(
             "classification",
-            lambda: model.classify_segment(segment, settings.classifier, decision.label),
+            lambda: (evidence or TrackEvidence()).classify_segment(
+                decision, segment, model, settings.classifier
+            ),
             FAILED_PREDICTION,
         )
     label = prediction.label
@@ -79,13 +87,15 @@ def analyze_segment(
     fields |= NO_DIRECTION
     if known:
         fields |= _get_direction_fields(known.direction, mixture)
-    elif mixture.geometry:
+    elif mixture.geometry and decision.kind != "source":
         fields |= run_stage(
             "localization", lambda: _localize_target(mixture, settings), NO_DIRECTION
         )
     fields |= run_stage("level measurement", lambda: _measure_levels(segment), NO_LEVELS)
     if decision.kind == "update":
         return Update(**fields)
+    if decision.kind == "source" and not _is_named_initial_source(decision, prediction):
+        return SourceUpdate(**fields)
     fields |= run_stage(
         "level measurement",
         lambda: _measure_activity(segment, mixture.segment, settings),
@@ -99,6 +109,15 @@ def analyze_segment(
         end_reason="ignored" if prediction.ignored and end_reason != "muted" else end_reason,
         unknown_reason=prediction.unknown_reason if label == UNKNOWN_LABEL else None,
         tags=prediction.tags,
+    )
+
+
+def _is_named_initial_source(decision: Decision, prediction: Prediction) -> bool:
+    return (
+        decision.id == INITIAL_SOURCE_ID
+        and prediction.audioset_scores is not None  # Only these models have fans as negatives.
+        and prediction.label not in (UNKNOWN_LABEL, FAN_LIKE_LABEL)
+        and prediction.confidence >= MIN_INITIAL_SOURCE_CONFIDENCE
     )
 
 

@@ -150,20 +150,26 @@ class FusedClassifier:
     def score_features(self, features: SegmentFeatures) -> ClassScores:
         projection = self.extractor.load_projection(features.condition)
         vector = projection.project_vectors(features.embedding)
-        (shares, presence), remainder = np.zeros((2, self.class_count)), 1.0
+        presence, remainder = np.zeros(self.class_count), 1.0
         for stage in self.stages.values():
             own = stage.compute_presence(features, vector)
             presence[: len(own)] += remainder * own
-            shares[: len(own)] += remainder * terms.divide_probability(own)
             remainder *= float(np.prod(1 - own))
         logits = features.audioset_logits
-        return ClassScores(
-            (shares + 1e-300) / (shares + 1e-300).sum(),
-            out_of_set_probability=remainder,
-            min_confidence=MIN_CONFIDENCE,
-            presence=presence,
-            audioset_scores=None if logits is None else compute_sigmoid(logits),
+        return make_class_scores(
+            presence.clip(0, 1), None if logits is None else compute_sigmoid(logits)
         )
+
+
+def make_class_scores(presence: FloatArray, audioset_scores: FloatArray | None) -> ClassScores:
+    shares = terms.divide_probability(presence) + 1e-300
+    return ClassScores(
+        shares / shares.sum(),
+        out_of_set_probability=float(np.prod(1 - presence)),
+        min_confidence=MIN_CONFIDENCE,
+        presence=presence,
+        audioset_scores=audioset_scores,
+    )
 
 
 def load_classifier(

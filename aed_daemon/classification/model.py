@@ -13,7 +13,7 @@ from aed_daemon.array_types import FloatArray
 from aed_daemon.classification import model_file
 from aed_daemon.classification.audioset_tags import AudioSetLabeller
 from aed_daemon.classification.class_names import IGNORE_CLASS, validate_class_name
-from aed_daemon.classification.fused import TAUGHT, FusedClassifier
+from aed_daemon.classification.fused import TAUGHT, FusedClassifier, make_class_scores
 from aed_daemon.classification.interface import ClassifierLoader, ClassScores, ModelParameters
 from aed_daemon.classification.registry import CLASSIFIER_MODULES, LEGACY_MODULE
 from aed_daemon.config.schema import BUNDLED_MODEL_NAMES, ClassifierSettings
@@ -47,6 +47,8 @@ class Prediction:
     other_labels: dict[str, float] = field(default_factory=dict)
     # (527,), in AudioSet's order; None for the baselines and for models of earlier releases.
     audioset_scores: FloatArray | None = field(default=None, compare=False, repr=False)
+    # `ClassScores.presence`, without any prior.
+    presence: FloatArray | None = field(default=None, compare=False, repr=False)
 
     def to_dict(self) -> dict[str, object]:
         """The keys of `aed classify --json`."""
@@ -100,9 +102,16 @@ class Model:
         segment: Segment,
         settings: ClassifierSettings = DEFAULT_CLASSIFIER_SETTINGS,
         label: str | None = None,
+        prior_logits: FloatArray | None = None,
     ) -> Prediction:
-        """`label` is the class that a segmenter has already chosen, which is never rejected."""
+        """`label` is the class that a segmenter has already chosen, which is never rejected.
+
+        `prior_logits`, in the order of `example_counts`, are added to the classes' log-odds.
+        """
         output = self.classifier.predict_scores(segment)
+        if (presence := output.presence) is not None and prior_logits is not None:
+            odds = presence * np.exp(prior_logits)
+            output = make_class_scores(odds / (odds + 1 - presence), output.audioset_scores)
         tags, promoted = (
             self._labeller.label_segment(segment, output) if self._labeller else ({}, {})
         )
@@ -136,6 +145,7 @@ class Model:
             open_set_score,
             other_labels,
             output.audioset_scores,
+            presence,
         )
 
     def _find_other_labels(

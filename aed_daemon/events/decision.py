@@ -4,11 +4,14 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from aed_daemon.dsp.segment import Segment
-from aed_daemon.protocol.messages import EndReason, Track
+from aed_daemon.protocol.messages import UNKNOWN_LABEL, EndReason, Track, Update
 from aed_daemon.spatial.separation import Mixture
 from aed_daemon.spatial.srp import Direction
 
-type DecisionKind = Literal["onset", "update", "event"]
+type DecisionKind = Literal["onset", "update", "event", "source"]
+
+# Of the event and the track of a source that already runs at the start. Others count from 1.
+INITIAL_SOURCE_ID = 0
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class KnownSound:
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
-    """Times are seconds of stream time."""
+    """Times are seconds of stream time. A `source` decision has a lasting source's newest audio."""
 
     kind: DecisionKind
     id: int
@@ -39,6 +42,25 @@ class Decision:
     @property
     def segment(self) -> Segment | None:
         return self.mixture.segment if self.mixture else None
+
+
+class SourceUpdate(Update):
+    """The analysis of a `source` decision. It relabels the track, and is not published."""
+
+
+def make_initial_track(onset_s: float, now_s: float, is_active: bool) -> Track:
+    """It has no direction, which the fans in its noise model would falsify."""
+    return Track(
+        stream_time=round(now_s, 6),
+        track_id=INITIAL_SOURCE_ID,
+        active=is_active,
+        onset=round(onset_s, 6),
+        label=UNKNOWN_LABEL,
+        confidence=0.0,
+        level_db=0.0,
+        azimuth_deg=None,
+        elevation_deg=None,
+    )
 
 
 type EventOutput = Decision | Track

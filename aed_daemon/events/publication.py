@@ -7,11 +7,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from aed_daemon.config.schema import IgnoreSettings
+from aed_daemon.events.decision import INITIAL_SOURCE_ID, SourceUpdate, make_initial_track
 from aed_daemon.events.mutes import MuteSchedule
 from aed_daemon.protocol.messages import (
     UNKNOWN_LABEL,
     ClassifiedMessage,
     Event,
+    Health,
     Message,
     Onset,
     Track,
@@ -49,6 +51,19 @@ class PublicationFilter:
             case Onset() if labels := self._mutes.find_labels(message.onset):
                 self._muted_events[message.id] = _MutedEvent(labels, message)
                 return []
+            case SourceUpdate():
+                if state := self._tracks.get(message.track_id or -1):
+                    labels = tuple(set(message.labels) - set(ignore.classes))
+                    state.analysis = _restrict_labels(message, labels)
+                return []
+            case Event() if message.id == INITIAL_SOURCE_ID:
+                onset = Onset(stream_time=message.stream_time, id=message.id, onset=message.onset)
+                onset = replace(onset, track_id=message.track_id)
+                return [onset, *self._filter_analysis(message, ignore)]
+            case Health() if (state := self._tracks.get(INITIAL_SOURCE_ID)) and state.analysis:
+                # Only this filter knows that the source was named, so it reports the track.
+                track = make_initial_track(state.analysis.onset, message.stream_time, True)
+                return [*self._filter_track(track, ignore), message]
             case ClassifiedMessage():
                 return self._filter_analysis(message, ignore)
             case Track():

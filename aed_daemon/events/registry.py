@@ -66,6 +66,14 @@ class EventRegistry:
         mixture = self.extract_mixture(event)
         self._outputs.append(replace(self._make_decision("update", event), mixture=mixture))
 
+    def publish_source(self, event: OpenEvent, frame_count: int) -> None:
+        """The newest `frame_count` frames of the source that the closed `event` began."""
+        mixture = self.extract_mixture(event, first_frame=self.now - frame_count)
+        # Without directions, its context holds the other sounds too.
+        segment = replace(mixture.segment, is_complete=True)
+        mixture = replace(mixture, segment=segment, exclusive_frame_count=None)
+        self._outputs.append(replace(self._make_decision("source", event), mixture=mixture))
+
     def close_event(
         self, event: OpenEvent, reason: EndReason, known_sound: KnownSound | None = None
     ) -> None:

@@ -12,6 +12,7 @@ from aed_daemon.detection.activity import STEADY_TEST_FRAMES, Activity, Labelled
 from aed_daemon.dsp.endpointer import Endpointer
 from aed_daemon.events.alarm_events import AlarmEvents
 from aed_daemon.events.decision import EventOutput
+from aed_daemon.events.initial_source import InitialSource
 from aed_daemon.events.motor_events import MotorEvents
 from aed_daemon.events.mutes import Mute, MuteSchedule
 from aed_daemon.events.open_event import OpenEvent
@@ -36,6 +37,7 @@ class EventStage:
         self._sounds = SoundEvents(registry, self.rejection_counts)
         self._steady = SteadyEvents(registry)
         self._motors = MotorEvents(registry)
+        self._initial_source = InitialSource(registry)
         self._alarms = AlarmEvents(registry)
         self._noise_update = NO_UPDATE
 
@@ -72,6 +74,11 @@ class EventStage:
         self._alarms.apply_observation(alarm, self.mutes.newest)
         return self.registry.pop_outputs()
 
+    def check_background(self) -> list[EventOutput]:
+        """Call once in each update interval."""
+        is_muted = self.registry.now - 1 in self.mutes.newest.frames
+        return self._initial_source.check_background(is_muted)
+
     def pop_noise_update(self) -> NoiseUpdate:
         registry, update, self._noise_update = self.registry, self._noise_update, NO_UPDATE
         is_sounding = any(event.driver in ("energy", "label") for event in registry.open_events)
@@ -107,7 +114,7 @@ class EventStage:
             if is_final or not (track.is_steady or track.alarm):
                 registry.end_track(track)
         registry.contiguous_since_frame = registry.idle_since_frame = registry.now
-        return registry.pop_outputs()
+        return registry.pop_outputs() + (self._initial_source.end_track() if is_final else [])
 
     def extract_open_mixture(self, event_id: int, duration_s: float) -> Mixture | None:
         """At most the newest `duration_s` of an open event, and the pre-roll before that."""

@@ -2,11 +2,15 @@
 
 from aed_daemon.detection.activity import STEADY_FRAMES, STEADY_TEST_FRAMES, Activity
 from aed_daemon.dsp.endpointer import HANGOVER_FRAMES
+from aed_daemon.dsp.stft import seconds_to_frames
 from aed_daemon.events.open_event import OpenEvent
 from aed_daemon.events.registry import EventRegistry
-from aed_daemon.frontend.frames import STEP_FRAMES
+from aed_daemon.frontend.frames import STEP_FRAMES, TICK_FRAMES
 from aed_daemon.frontend.stft_buffer import MAX_EVENT_FRAMES
 from aed_daemon.noise.interference import NO_UPDATE, Interference, NoiseUpdate, SteadySource
+
+# A lasting source is classified again from each such span of its audio: whole ticks, about 3 s.
+SOURCE_WINDOW_FRAMES = TICK_FRAMES * (seconds_to_frames(3.0) // TICK_FRAMES)
 
 
 class SteadyEvents:
@@ -57,6 +61,8 @@ class SteadyEvents:
                     event.endpointer.extend_to(source.last_present_frame - STEP_FRAMES)
                     if len(event.frames) >= MAX_EVENT_FRAMES:
                         registry.close_event(event, "background")
+                elif self._is_relabelling_due(event, interference):
+                    registry.publish_source(event, SOURCE_WINDOW_FRAMES)
                 continue
             del self._events[event_id]
             if is_open:
@@ -65,3 +71,14 @@ class SteadyEvents:
         for track in registry.tracks.records:
             track.is_steady = track in steady_tracks
         return resumed
+
+    def _is_relabelling_due(self, event: OpenEvent, interference: Interference) -> bool:
+        """Only the newest source's earlier noise model holds all the others."""
+        registry = self._registry
+        first_frame = registry.now - SOURCE_WINDOW_FRAMES
+        return (
+            registry.now % SOURCE_WINDOW_FRAMES == 0
+            and event.id == interference.steady_sources[-1].event_id
+            and first_frame >= registry.contiguous_since_frame
+            and not interference.motors
+        )

@@ -12,6 +12,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from aed_daemon.analysis.stage import NO_ACTIVITY, NO_DIRECTION, NO_LEVELS, analyze_segment
+from aed_daemon.analysis.track_evidence import TrackEvidence
 from aed_daemon.classification.model import Model
 from aed_daemon.config.schema import LimitSettings, Settings
 from aed_daemon.events.decision import Decision, KnownSound
@@ -47,6 +48,7 @@ class AnalysisQueue:
         self._health_monitor = health_monitor
         self._limits, self._is_live = limits, is_live
         self._queue: asyncio.Queue[AnalysisJob | Message] = asyncio.Queue()
+        self._evidence = TrackEvidence()  # Only the worker uses it.
         self._worker = WorkerThread("analysis")
         self._shutdown_deadline = asyncio.get_running_loop().create_future()
         self._current_queued_at: float | None = None
@@ -89,7 +91,7 @@ class AnalysisQueue:
             return
         self._current_queued_at = item.queued_at
         if not (skip_reason := self._get_skip_reason(item)):
-            result = self._worker.submit(_analyze_job, item)
+            result = self._worker.submit(_analyze_job, item, None, self._evidence)
             await asyncio.wait(
                 [result, self._shutdown_deadline],
                 timeout=self._limits.classifier_hang_s if self._is_live else None,
@@ -105,7 +107,7 @@ class AnalysisQueue:
             return
         for stage, traceback_text in failures.items():
             self._health_monitor.report_failure(stage, traceback_text)
-        if message and not (failures.get("classification") and item.decision.kind == "update"):
+        if message and not (failures.get("classification") and item.decision.kind != "event"):
             await self._send_message(message, item.decision)
 
     def _get_skip_reason(self, job: AnalysisJob, *, has_timed_out: bool = False) -> str | None:
@@ -133,7 +135,7 @@ class AnalysisQueue:
 
 
 def _analyze_job(
-    job: AnalysisJob, skip_reason: str | None = None
+    job: AnalysisJob, skip_reason: str | None = None, evidence: TrackEvidence | None = None
 ) -> tuple[Message | None, Failures]:
     """Never raises, and returns a message for every event.
 
@@ -145,7 +147,9 @@ def _analyze_job(
         failures[stage] = traceback.format_exc()
 
     try:
-        message = analyze_segment(decision, job.model, job.settings, record_failure, skip_reason)
+        message = analyze_segment(
+            decision, job.model, job.settings, record_failure, skip_reason, evidence
+        )
         return message, failures
     except Exception as error:
         record_failure("analysis", error)

@@ -14,6 +14,7 @@ from aed_daemon.config.schema import (
     IgnoreSettings,
     Settings,
 )
+from aed_daemon.events.decision import INITIAL_SOURCE_ID
 from aed_daemon.frontend.pose_buffer import Pose
 from aed_daemon.pipeline import Pipeline, process_recording
 from aed_daemon.protocol.messages import Message
@@ -64,6 +65,9 @@ def run_with_command(audio, time_s, apply_command):
     messages = [
         each if isinstance(each, Message) else analyze_segment(each, None, MONO_SETTINGS)
         for each in outputs
+        # The publication filter consumes these.
+        if getattr(each, "track_id", None) != INITIAL_SOURCE_ID
+        and getattr(each, "kind", None) != "source"
     ]
     assert_protocol_holds(messages)
     return messages

@@ -47,7 +47,7 @@ class DetectorMachine(RuleBasedStateMachine):
                 self.open_ids.add(decision.id)
                 self.onsets.append(decision.onset_s)
                 continue
-            assert decision.id in self.open_ids
+            assert (decision.id in self.open_ids) == (decision.kind != "source")
             assert 0 < decision.segment.duration_s <= 6.05
             if decision.kind == "event":
                 self.open_ids.remove(decision.id)

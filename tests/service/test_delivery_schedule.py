@@ -49,7 +49,7 @@ def test_onsets_and_first_updates_wait_for_no_batch(start_s):
 
 def test_noise_alone_is_delivered_in_whole_batches():
     delivery_count, waits = deliver_in_batches(render_knock_scene(10))
-    assert not waits
+    assert [decision.kind for decision, _ in waits] == ["source"]
     assert delivery_count < 1.3 * 10 / (BATCH_BLOCKS * BLOCK_S)
 
 

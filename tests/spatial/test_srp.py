@@ -115,7 +115,9 @@ def test_a_prior_selects_the_weaker_of_two_sources(rng):
     add_source(audio, 2, generate_noise_burst(0.5, rng, -30), -60)
     add_source(audio, 2, generate_noise_burst(0.5, rng, -36), 70)
     outputs = Pipeline(GEOMETRY_SETTINGS, SAMPLE_RATE, 6).process_block(audio)
-    segment = [output.segment for output in outputs if getattr(output, "segment", None)][-1]
+    segment = [
+        output.segment for output in outputs if getattr(output, "kind", "") in ("update", "event")
+    ][-1]
     array = GEOMETRY_SETTINGS.array
     assert compute_error_deg(estimate_direction(segment, array), -60) < 3
     assert compute_error_deg(estimate_direction(segment, array, 62), 70) < 4

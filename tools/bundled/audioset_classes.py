@@ -24,7 +24,6 @@ AUDIOSET_CLASSES = {
     "keys": ("Keys jangling",),
     "knock": ("Knock",),
     "laughter": ("Laughter", "Giggle", "Snicker", "Belly laugh", "Chuckle, chortle"),
-    "microwave": ("Microwave oven",),
     "music": ("Music",),
     "pageturn": (),
     "phone": ("Telephone", "Telephone bell ringing", "Ringtone"),
@@ -36,7 +35,6 @@ AUDIOSET_CLASSES = {
     "sneeze": ("Sneeze",),
     "snoring": ("Snoring",),
     "speech": ("Speech", "Child speech, kid speaking", "Conversation", "Narration, monologue"),
-    "thud": ("Thump, thud", "Thunk"),
     "toilet_flush": ("Toilet flush",),
     "vacuum_cleaner": ("Vacuum cleaner",),
     "washing_machine": (),
@@ -73,27 +71,26 @@ FAMILY_CLASSES = {
     "smoke_alarm": ("Alarm", "Beep, bleep"),
     "snoring": ("Breathing", "Snort"),
     "speech": ("Speech synthesizer", "Shout", "Whispering"),
-    "thud": ("Bang",),
     "toilet_flush": LIQUIDS,
     "vacuum_cleaner": MOTORS,
     "water": (*LIQUIDS, "Stream", "Splash, splatter", "Slosh", "Gush"),
 }
 # Classes that are mistaken for each other, and the AudioSet classes without a class among them.
 RIVAL_GROUPS = (
-    (("blender", "microwave", "shaver", "vacuum_cleaner", "washing_machine"),
-     ("Mechanical fan", "Air conditioning", "Hair dryer", "Drill", "Engine", "Vehicle", "Insect")),
+    (("blender", "shaver", "vacuum_cleaner", "washing_machine"),
+     ("Mechanical fan", "Air conditioning", "Hair dryer", "Microwave oven", "Drill", "Engine")),
     (("frying", "toilet_flush", "water"), ("Rain", "Ocean", "Fire", "White noise")),
     (("alarm_clock", "beep", "doorbell", "phone", "siren", "smoke_alarm"), ("Music", "Bird")),
     (("dishes", "glass_breaking", "keys"), ("Coin (dropping)",)),
     (("baby_cry", "cat", "dog", "laughter", "scream"), ("Bird", "Fowl", "Pig", "Goat")),
     (("clearthroat", "cough", "sneeze", "snoring"), ("Pig",)),
-    (("doorslam", "drawer", "footsteps", "knock", "thud"), ("Cupboard open or close", "Hammer")),
+    (("doorslam", "drawer", "footsteps", "knock"), ("Cupboard open or close", "Hammer")),
 )  # fmt: skip
 # Whether a clip with the first label also has these classes is unclear, so it is no trial of them.
 UNDECIDED_CLASSES = {
-    "_unlabelled": ("beep", "dishes", "music", "scream", "speech", "thud", "water"),
+    "_unlabelled": ("beep", "dishes", "music", "scream", "speech", "water"),
     "alarm_clock": ("beep",), "baby_cry": ("scream",), "beep": ("alarm_clock",),
-    "doorslam": ("thud",), "footsteps": ("thud",), "phone": ("beep", "music"),
+    "phone": ("beep", "music"),
     "smoke_alarm": ("beep",),
 }  # fmt: skip
 # Evidence neither for nor against a class.
