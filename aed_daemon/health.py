@@ -25,13 +25,15 @@ def get_health_state(
     frontend: FrontendStage, channel_order_fault: str | None, has_noise_model: bool
 ) -> tuple[HealthState, str | None]:
     monitor = frontend.channel_monitor
-    if monitor.is_silent:
+    if monitor.is_muted:
         return "no_audio", "every channel is digital silence; is the input muted?"
     states = zip(frontend.microphones, monitor.states, strict=True)
     if faults := [f"channel {channel}: {state}" for channel, state in states if state != "ok"]:
         return "degraded", ", ".join(faults)
     if problem := channel_order_fault or frontend.buffer.poses.get_problem(frontend.stream_time):
         return "degraded", problem
+    if monitor.gate.is_present:
+        return "ok", "the input has a noise gate: sounds below its threshold are lost"
     if not has_noise_model:
         return "starting", None
     if len(frontend.microphones) > 1 and (channels := frontend.unverified_channels):
@@ -52,7 +54,7 @@ def make_health(
         reason=state[1],
         channels=list(frontend.microphones),
         levels_db=list(monitor.levels_db),
-        channel_states=["dead" if monitor.is_silent else state for state in monitor.states],
+        channel_states=["dead" if monitor.is_muted else state for state in monitor.states],
         lost_frames=losses.lost_sample_count,
         gaps=losses.gap_count,
         rejection_counts=dict(rejection_counts),

@@ -122,7 +122,7 @@ class Pipeline:
         stops, mute = [frames.stop], self.events.mutes.newest
         if frames.start in mute.frames:
             stops.append(mute.frames.stop)
-        if frames.is_moving or (interference and interference.steady_sources):
+        if frames.is_moving or (interference and interference.changes_at_ticks):
             stops.append(find_next_grid_frame(frames.start, TICK_FRAMES))
         elif self.events.registry.open_events:
             stops.append(find_next_grid_frame(frames.start, STEADY_TEST_FRAMES))

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
+from aed_daemon.analysis.levels import NO_SOUND_SNR_DB, estimate_signal_power
 from aed_daemon.analysis.track_evidence import TrackEvidence
 from aed_daemon.classification.model import Model, Prediction
 from aed_daemon.config.schema import Settings
 from aed_daemon.dsp.segment import Segment
-from aed_daemon.dsp.stft import HOP_S, power_to_db
+from aed_daemon.dsp.stft import HOP_S, db_to_power, power_to_db
 from aed_daemon.events.decision import INITIAL_SOURCE_ID, Decision, KnownSound, SourceUpdate
 from aed_daemon.protocol.messages import UNKNOWN_LABEL, Event, Onset, Update
 from aed_daemon.spatial.array_geometry import compute_azimuths_deg
@@ -102,11 +103,12 @@ def analyze_segment(
         NO_ACTIVITY,
     )
     end_reason = decision.end_reason
+    is_ignored = prediction.ignored or (fields["snr_db"] <= NO_SOUND_SNR_DB and not known)
     return Event(
         **fields,
         offset=round(decision.offset_s, 6),
         scores=prediction.scores,
-        end_reason="ignored" if prediction.ignored and end_reason != "muted" else end_reason,
+        end_reason="ignored" if is_ignored and end_reason != "muted" else end_reason,
         unknown_reason=prediction.unknown_reason if label == UNKNOWN_LABEL else None,
         tags=prediction.tags,
     )
@@ -150,7 +152,7 @@ def _get_direction_fields(direction: Direction, mixture: Mixture) -> MessageFiel
 
 def _measure_levels(segment: Segment) -> MessageFields:
     noise_power = float(segment.noise_psd.sum(axis=1).mean())
-    signal_power = max(segment.mean_power - noise_power, noise_power / 1000)
+    signal_power = max(estimate_signal_power(segment), db_to_power(NO_SOUND_SNR_DB) * noise_power)
     return {
         "level_db": round(power_to_db(signal_power), 1),
         "snr_db": round(power_to_db(signal_power / noise_power), 1),

@@ -44,6 +44,8 @@ class CfarThresholds:
         ego_noise_frames = seconds_to_frames(EGO_NOISE.window_s)
         self._ego_noise_scales = np.maximum(ego_noise_frames / np.c_[window_lengths], 1)
         self._ego_noise_floor: FloatArray | None = None
+        self._click_scales = np.c_[1 / np.array(window_lengths), np.ones(settings.levels)]
+        self._click_floor: FloatArray | None = None
         self._theoretical = compute_chi_squared_threshold(
             self._degrees_of_freedom * channel_count, self._probability
         )
@@ -79,6 +81,12 @@ class CfarThresholds:
             self._ego_noise_floor = floor
             self._apply_floor()
 
+    def set_click_floor(self, floor: FloatArray | None) -> None:
+        """Raise the thresholds by (2, columns) of energy: one click's, and the clicks' mean."""
+        if floor is not self._click_floor:
+            self._click_floor = floor
+            self._apply_floor()
+
     def get_cusum_reference(self, level: int, column: int) -> float:
         """The frame energy that is equally likely with and without the sound that was detected."""
         threshold, stationary = self.onset[level, column], self.stationary_onset[level, column]
@@ -100,6 +108,9 @@ class CfarThresholds:
 
     def _apply_floor(self) -> None:
         self.onset, self.hold = self.stationary_onset, self.stationary_hold
+        if self._click_floor is not None:
+            excess = self._click_scales @ self._click_floor
+            self.onset, self.hold = self.onset + excess, self.hold + excess
         if self._ego_noise_floor is not None:
             floor = self._ego_noise_floor * self._ego_noise_scales
             self.onset = np.maximum(self.onset, floor)

@@ -47,6 +47,7 @@ class DetectionStage:
     def process_frames(self, frames: Frames, interference: Interference) -> Activity:
         med, onset_detector, now = self.med, self._onset_detector, frames.start
         med.set_interference(interference)
+        med.thresholds.set_click_floor(interference.click_floor)
         if now != med.next_frame or now == interference.start_frame:
             self.restart_at(now)
         if self._had_motors and not interference.motors:

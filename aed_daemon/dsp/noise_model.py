@@ -26,6 +26,8 @@ class NoiseModelParameters:
     cutoff_width_hz: float = 1500
     cutoff_tolerance_db: float = 4.0
     cutoff_margin_db: float = 13.0
+    # Minima are taken over bands of half an octave: a codec also empties narrower ones at times.
+    half_octave_edges_hz: tuple[float, ...] = (0, *(280 * 2 ** (index / 2) for index in range(13)))
 
 
 NOISE = NoiseModelParameters()
@@ -54,8 +56,20 @@ class NoiseModel:
         if channels is None:
             channels = np.arange(len(spectrum))
         power = compute_power(spectrum[channels]).mean(axis=0)
-        model = cls.from_noise(spectrum[:, _find_quiet_frames(power)])
-        return replace(model, psd=model.psd + SILENCE_FLOOR_RATIO * power.mean(), channels=channels)
+        width = min(seconds_to_frames(NOISE.mixture_block_s), len(power))
+        blocks = sliding_window_view(power, width, axis=0).mean(axis=2)
+        median, floor = np.median(blocks[::width], axis=0), SILENCE_FLOOR_RATIO * power.mean()
+        is_quiet = _find_quiet_frames(blocks, width, floor + compute_cutoff_floor(median))
+        model = cls.from_noise(spectrum[:, is_quiet])
+        ratios = np.minimum(median / (model.psd[channels].mean(axis=0) + 1e-30), 1)
+        model = model.scale_power(np.where(find_empty_bins(median), ratios, 1))
+        return replace(model, psd=model.psd + floor, channels=channels)
+
+    def scale_power(self, factors: FloatArray | float) -> Self:
+        """Multiply the power by one factor, or by (bins,) of them."""
+        factors = np.broadcast_to(np.asarray(factors, np.float32), self.psd.shape[1])
+        covariance = self.covariance * factors[: len(self.covariance), None, None]
+        return replace(self, psd=self.psd * factors, covariance=covariance)
 
     def get_regularized(self) -> tuple[FloatArray, ComplexArray]:
         """The positive PSD and the invertible covariance of the valid channels."""
@@ -84,12 +98,26 @@ def compute_cutoff_floor(psd: FloatArray) -> FloatArray:
     return floor
 
 
-def _find_quiet_frames(power: FloatArray) -> BoolArray:
-    """The frames of (frames, bins) that do not differ significantly from the quietest block."""
-    width = min(seconds_to_frames(NOISE.mixture_block_s), len(power))
-    blocks = sliding_window_view(power, width, axis=0).mean(axis=2)
-    floor = np.quantile(blocks, 0.1, axis=0) + SILENCE_FLOOR_RATIO * power.mean() + 1e-30
-    levels = (blocks / (floor + compute_cutoff_floor(power.mean(axis=0)))).mean(axis=1)
+def find_empty_bins(psd: FloatArray) -> BoolArray:
+    """(bins,): those above a codec's cutoff. The model omits what fills them intermittently."""
+    return np.asarray(db_to_power(NOISE.cutoff_depth_db) * psd < compute_cutoff_floor(psd))
+
+
+def smooth_half_octaves(power: FloatArray) -> FloatArray:
+    """(..., bins), with each bin replaced by the mean of its half octave."""
+    bin_count = power.shape[-1]
+    edges = [edge for edge in map(hz_to_bin, NOISE.half_octave_edges_hz) if edge < 0.9 * bin_count]
+    widths = np.diff([*edges, bin_count])
+    return np.repeat(np.add.reduceat(power, edges, axis=-1) / widths + 1e-30, widths, axis=-1)
+
+
+def _find_quiet_frames(blocks: FloatArray, width: int, min_psd: FloatArray) -> BoolArray:
+    """The frames that do not differ significantly from the quietest block.
+
+    `blocks` is (frames - width + 1, bins): the sliding mean of `width` frames.
+    """
+    blocks = smooth_half_octaves(blocks + min_psd)
+    levels = (blocks / np.quantile(blocks, 0.1, axis=0)).mean(axis=1)
     is_loud = levels > db_to_power(NOISE.mixture_tolerance_db) * np.quantile(levels, 0.1)
     # A frame is quiet if it is in no loud block, or in the quietest block.
     is_quiet: BoolArray = np.convolve(is_loud, np.ones(width)) == 0

@@ -133,6 +133,8 @@ class EventStage:
         for event in registry.sounding_events:
             is_unknown = interference.precedes_untrusted_motors(event.opened_frame)
             event.endpointer.has_unknown_noise = is_unknown
+            if interference.lowered_frame == frames.start:
+                event.noise_model = interference.total
         if self._motors.follow_movement(frames, interference):
             self._noise_update = NoiseUpdate(motor_frames=range(0))
 

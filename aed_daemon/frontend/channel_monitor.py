@@ -7,6 +7,7 @@ import numpy as np
 from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray, IntArray
 from aed_daemon.dsp.covariance import compute_spatial_covariance
 from aed_daemon.dsp.stft import compute_power, db_to_power, hz_to_bin, power_to_db
+from aed_daemon.frontend.noise_gate import NoiseGateDetector
 from aed_daemon.frontend.stft_buffer import UPDATE_INTERVAL_S
 from aed_daemon.protocol.messages import ChannelState
 
@@ -72,6 +73,7 @@ class ChannelMonitor:
         self.states: list[ChannelState] = ["ok"] * channel_count
         self.levels_db: list[float | None] = [None] * channel_count
         self.is_silent = False
+        self.gate = NoiseGateDetector()
         self.is_verified: BoolArray = np.zeros(channel_count, bool)
         self._has_received_sound = np.zeros(channel_count, bool)
         # Each channel's noise floor while it was coherent with another.
@@ -79,6 +81,11 @@ class ChannelMonitor:
         self._missed_sound_counts = np.zeros(channel_count, int)
         self._has_invalid_samples = np.zeros(channel_count, bool)
         self._state_runs: list[tuple[ChannelState, int]] = [("ok", 0)] * channel_count
+
+    @property
+    def is_muted(self) -> bool:
+        """Whether all channels are digital silence, and no noise gate explains it."""
+        return self.is_silent and not self.gate.is_present
 
     @property
     def usable_channels(self) -> IntArray:
@@ -104,6 +111,7 @@ class ChannelMonitor:
             power = np.where(power > 0, power, audio.var(axis=1, dtype=np.float64))
         self.levels_db = [round(power_to_db(x), 1) if x else None for x in power.tolist()]
         self.is_silent = not power.any() and not self._has_invalid_samples.any()
+        self.gate.add_interval(self.is_silent)
         if self.is_silent:
             return
         faults: dict[ChannelState, BoolArray] = {

@@ -54,10 +54,23 @@ class Interference:
     movement_start_frame: int | None = None
     motors: Motors | None = None
     had_silent_movement: bool = False  # and no motors have been heard since
+    click_powers: FloatArray | None = None  # `ClickFloorEstimator.floor`
+    is_gain_tracked: bool = False  # so that the stationary noise may change at each tick
+    lowered_frame: int = -1  # when the stationary noise last proved to have been overestimated
 
     @property
     def stationary(self) -> NoiseModel:
         return self.prewhitener.noise_model
+
+    @property
+    def click_floor(self) -> FloatArray | None:
+        """`click_powers` as whitened energy."""
+        powers = self.click_powers
+        return None if powers is None else powers / self.prewhitener.noise_power
+
+    @property
+    def changes_at_ticks(self) -> bool:
+        return self.is_gain_tracked or bool(self.steady_sources)
 
     @property
     def canceller(self) -> EgoNoiseCanceller | None:

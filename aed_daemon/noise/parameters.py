@@ -29,6 +29,56 @@ class NoiseParameters:
 
 
 @dataclass(frozen=True)
+class GainParameters:
+    # A tick is noise if no column is further above the full band than the first value, plus the
+    # second for a band of one bin. The second falls with the root of the band's width.
+    max_errors_db: tuple[float, float] = (1.0, 4.0)
+    # In the bands up to 4 kHz, it must not be below it by this multiple of that limit either.
+    occupied_band_count: int = 5
+    fall_tolerance: float = 1.25
+    # A smaller step is estimation error, and a greater rise within one tick is a sound.
+    min_step_db: float = 0.4
+    max_step_db: float = 3.5
+    # A fall must last this long, unlike a dropout.
+    hold_ticks: int = 4
+    # After a change of this size, the model is not averaged for the first duration, and the gain
+    # is tracked for the second.
+    min_change_db: float = 2.5
+    settling_s: float = 2.0
+    timeout_s: float = 10.0
+
+
+@dataclass(frozen=True)
+class ClickParameters:
+    # A click raises a wide band this far above the noise, and leaves no more than this tail.
+    min_bandwidth_hz: float = 1800
+    min_rise_db: float = 5.0
+    max_tail_db: float = -13.0
+    # A frame of noise in a band of one bin stays below this excess energy.
+    max_random_excess: float = 10.0
+    min_count: int = 3
+    # In update intervals: how long clicks that start later must last, and how long they may pause.
+    min_intervals: int = 7
+    max_pause_intervals: int = 2
+    memory_intervals: int = 16
+    # Over the greatest click so far, since the size of a discontinuity is random: the first
+    # value, plus the second divided by the number of clicks.
+    margins_db: tuple[float, float] = (5.0, 20.0)
+
+
+@dataclass(frozen=True)
+class MinimumParameters:
+    block_s: float = 0.043
+    # The minimum over an update interval of noise is this far below its mean.
+    bias_db: float = 3.0
+    # A model that may hold a sound is replaced if the minima are this far below it.
+    min_fall_db: float = 4.0
+    # Any model is replaced if the minima stay this far above it for this many update intervals.
+    min_rise_db: float = 3.0
+    memory_intervals: int = 16
+
+
+@dataclass(frozen=True)
 class BandParameters:
     edges_hz: tuple[float, ...] = (100, 300, 550, 1000, 2100, 4000, 8050, 16_000)
     # Fans dominate the lowest bands, so these are also whitened across the channels.
@@ -96,6 +146,9 @@ class EgoNoiseParameters:
 
 
 NOISE = NoiseParameters()
+GAIN = GainParameters()
+CLICKS = ClickParameters()
+MINIMA = MinimumParameters()
 BANDS = BandParameters()
 PRESENCE = PresenceParameters()
 EGO_NOISE = EgoNoiseParameters()

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from aed_daemon.array_types import BoolArray, ComplexArray, IntArray
-from aed_daemon.dsp.noise_model import SILENCE_FLOOR_RATIO, NoiseModel
+from aed_daemon.dsp.noise_model import SILENCE_FLOOR_RATIO, NoiseModel, find_empty_bins
 from aed_daemon.dsp.stft import compute_power, hz_to_bin, seconds_to_frames
 from aed_daemon.frontend.stft_buffer import BUFFER_FRAMES
+from aed_daemon.noise.minimum_statistics import FloorTracker, lower_to_minima
 from aed_daemon.noise.parameters import NOISE
 
 # Adjacent frames overlap, so every second frame holds most of the information.
@@ -20,11 +21,34 @@ class StationaryEstimator:
 
     def __init__(self, spectrum: ComplexArray, channels: IntArray) -> None:
         self.model = NoiseModel.estimate_from_mixture(spectrum, channels)
+        self.is_verified = False  # by a whole update interval of noise since the last restart
+        self.lower_model(spectrum)
+        self._floor = FloorTracker()
         self._excluded_ranges: list[range] = []
 
     def reinitialize_model(self, spectrum: ComplexArray) -> None:
         """Replace the model by the stationary part of `spectrum`."""
         self.model = NoiseModel.estimate_from_mixture(spectrum, self.model.channels)
+
+    def scale_model(self, factor: float) -> None:
+        if factor != 1:
+            self.model = self.model.scale_power(factor)
+
+    def lower_model(self, spectrum: ComplexArray) -> bool:
+        """Bound the model by the minima in `spectrum`. Returns whether that changed it."""
+        old = self.model
+        self.model = lower_to_minima(old, spectrum[:, _find_signal_frames(spectrum)])
+        return self.model is not old
+
+    def raise_model(self, spectrum: ComplexArray | None) -> bool:
+        """Call at each update: with its frames if they all belong to events, else with None."""
+        old = self.model
+        if spectrum is None:
+            self._floor.clear()
+        else:
+            self.model = self._floor.raise_to_minima(old, spectrum)
+        self.is_verified &= self.model is old
+        return self.model is not old
 
     def restore_model(self, model: NoiseModel) -> None:
         """Return to an earlier model, without the channels that have failed since."""
@@ -50,12 +74,18 @@ class StationaryEstimator:
         old = self.model
         new = NoiseModel.from_noise(spectrum if is_noise.all() else spectrum[:, is_noise])
         frame_count = new.frame_count
-        if not _has_noise_changed(old, new):
+        if _has_noise_changed(old, new):
+            self.is_verified = False
+        else:
+            self.is_verified |= bool(is_noise.all())
             frame_count += min(old.frame_count, MEMORY_FRAMES)
         weight = new.frame_count / frame_count
+        is_empty = find_empty_bins(old.psd[old.channels].mean(axis=0)) & (weight < 1)
+        weights = np.where(is_empty, 0, weight).astype(np.float32)
+        low_weights = weights[: len(old.covariance), None, None]
         self.model = NoiseModel(
-            (1 - weight) * old.psd + weight * new.psd,
-            (1 - weight) * old.covariance + weight * new.covariance,
+            (1 - weights) * old.psd + weights * new.psd,
+            (1 - low_weights) * old.covariance + low_weights * new.covariance,
             frame_count,
             old.channels,
         )
@@ -95,6 +125,11 @@ class StationaryEstimator:
 def _find_nonzero_frames(spectrum: ComplexArray) -> BoolArray:
     """Digital silence is not noise. One bin is enough to recognize it."""
     return np.asarray(spectrum[:, :, 2].any(axis=0))
+
+
+def _find_signal_frames(spectrum: ComplexArray) -> BoolArray:
+    """The frames that overlap no digital silence."""
+    return np.asarray(np.convolve(~_find_nonzero_frames(spectrum), np.ones(5))[2:-2] == 0)
 
 
 def _has_noise_changed(old: NoiseModel, new: NoiseModel) -> bool:
