@@ -146,7 +146,11 @@ class DetectionStage:
         if not self._sound or now % STEADY_TEST_FRAMES:
             return None, None
         age = now - self._sounding_since_frame
-        steady, stationary = range(now - STEADY_FRAMES, now), range(now - FINAL_WINDOW_FRAMES, now)
+        # A long sound is tested many times, and must not pass by chance: the window grows with it.
+        length = min(
+            max(age // 2 - age // 2 % STEADY_TEST_FRAMES, STEADY_FRAMES), FINAL_WINDOW_FRAMES
+        )
+        steady, stationary = range(now - length, now), range(now - FINAL_WINDOW_FRAMES, now)
         min_steady_ratio = db_to_power(STATIONARITY.min_steady_power_db)
         is_steady = age >= STEADY_FRAMES and self.med.is_stationary(steady, min_steady_ratio)
         is_long = age >= MAX_EVENT_FRAMES - 4 * STEADY_TEST_FRAMES

@@ -77,5 +77,5 @@ def _list_sources(
                 ((span.start - start) * hop_s, (span.stop - start) * hop_s) for span in spans[track]
             ),
         )
-        for track in tracks[: EVENTS.max_concurrent_count]
+        for track in tracks[: EVENTS.max_separated_count]
     )

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class EventParameters:
-    max_concurrent_count: int = 4
+    # Separation models at most this many sources: the event's own, and those that overlap it most.
+    max_separated_count: int = 6
     # The first label is due within 200 ms; each update costs as much as the final analysis.
     update_times_s: tuple[float, ...] = (0.155, 1.0)
     # A shorter remainder past the maximum duration is no event of its own.

@@ -88,8 +88,7 @@ class SoundEvents:
         self.dominant_track = candidates[0] if candidates else self.dominant_track
         for start, track in onsets:
             # Unlearnt motors and steady sources have directions too, so only the MED judges them.
-            is_noise = track.is_steady or self.interference.has_untrusted_motors
-            if not is_noise and len(registry.sounding_events) < EVENTS.max_concurrent_count:
+            if not (track.is_steady or self.interference.has_untrusted_motors):
                 self._open_event(max(start, registry.idle_since_frame), track)
 
     def advance_events(self) -> None:

@@ -37,6 +37,11 @@ class TrackRecord:
         """Whether the direction tracker no longer follows it."""
         return self.key is None and self.bearing is not None
 
+    @property
+    def max_pause_frames(self) -> int:
+        is_followed = self.key is not None
+        return self.bearing.max_pause_frames if self.bearing and is_followed else MAX_PAUSE_FRAMES
+
     def is_near(self, other: TrackRecord) -> bool:
         """Whether the two may be one source."""
         if not (self.bearing and other.bearing):
@@ -109,7 +114,7 @@ class TrackRegistry:
         reports = []
         for track in tuple(self.records):
             is_paused = not (track in sounding or track.is_steady or track.alarm)
-            if is_paused and now - track.last_active_frame > MAX_PAUSE_FRAMES:
+            if is_paused and now - track.last_active_frame > track.max_pause_frames:
                 reports += self.end_track(buffer, track, now)
             elif track.id and track.is_report_due(now):
                 reports.append(self.make_report(buffer, track, now))

@@ -6,7 +6,7 @@ channel vector is scored under a complex angular central Gaussian for each grid 
 
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from aed_daemon.spatial.steering import compute_free_steering, compute_housing_s
 
 AZIMUTH_STEP_DEG = 5
 AZIMUTH_COUNT = 360 // AZIMUTH_STEP_DEG
-ELEVATIONS_DEG = np.array([-48.0, -30, -15, 0, 15, 30, 48])
+ELEVATIONS_DEG = np.array([-48.0, -30, -15, 0, 15, 30, 48, 65, 80])
+MAX_RING_COUNT = len(ELEVATIONS_DEG) + 1
+MAX_BIN_COUNT = 80  # in `band_hz`, at any sample rate
 # A bin rises if it exceeds each of the frames this far before it. Adjacent frames overlap.
 RISE_LAGS = (2, 3, 4)
 # A tone's leakage through a Hann window, as power ratios: 1 to 3 bins away, and further.
@@ -55,16 +57,19 @@ VOTES = VoteParameters()
 
 @dataclass(slots=True)
 class DirectionVotes:
-    """The rising bins of one step."""
+    """The time-frequency cells that rise in one step."""
 
-    log_ratios: FloatArray  # (bins, azimuths): for a source there, against none
-    _rows: IntArray  # of those bins in `_similarities`, which several steps share
+    log_ratios: FloatArray  # (cells, azimuths): for a source there, against none
+    bins: IntArray  # (cells,): from the start of `band_hz`
+    vectors: ComplexArray  # (cells, channels): whitened, with unit norm
+    best_similarities: FloatArray  # (cells,): with any plane wave
+    _rows: IntArray  # of those cells in `_similarities`, which several steps share
     _similarities: FloatArray  # (rows, elevations, azimuths): squared cosines with the steering
-    _elevations_deg: list[float]
+    _elevations_deg: FloatArray
 
-    def get_elevation_profile(self, bins: BoolArray, index: int) -> tuple[FloatArray, list[float]]:
-        """The (bins, elevations) similarities at azimuth `index`, and those elevations."""
-        return self._similarities[self._rows[bins], :, index], self._elevations_deg
+    def get_elevation_profile(self, cells: BoolArray, index: int) -> tuple[FloatArray, FloatArray]:
+        """The (cells, elevations) similarities at azimuth `index`, and those elevations."""
+        return self._similarities[self._rows[cells], :, index], self._elevations_deg
 
 
 class DirectionScorer:
@@ -95,9 +100,11 @@ class DirectionScorer:
         bins, frames, vectors = self._select_rising_bins(spectrum)
         similarities = self._compute_similarities(bins, vectors)
         rows = np.argsort(frames, kind="stable")
-        concentrations = self._concentrations[bins[rows]]
+        bins, vectors = bins[rows], vectors[rows]
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         by_azimuth = similarities.max(axis=1)[rows]
-        concentrations *= by_azimuth.max(axis=1, keepdims=True) > self._min_similarities[bins[rows]]
+        best = by_azimuth.max(axis=1)
+        concentrations = self._concentrations[bins] * (best[:, None] > self._min_similarities[bins])
         distances = 1 - concentrations * by_azimuth
         likelihoods = (1 - concentrations) * np.exp(-channel_count * np.log(distances))
         # The null hypothesis mixes an isotropic vector with a plane wave from any azimuth.
@@ -106,9 +113,15 @@ class DirectionScorer:
         bounds = np.searchsorted(frames[rows], range(0, frame_count + 1, STEP_FRAMES)).tolist()
         return [
             DirectionVotes(
-                log_ratios[start:stop], rows[start:stop], similarities, self._elevations_deg
+                log_ratios[cells],
+                bins[cells],
+                vectors[cells],
+                best[cells],
+                rows[cells],
+                similarities,
+                self._elevations_deg,
             )
-            for start, stop in pairwise(bounds)
+            for cells in starmap(slice, pairwise(bounds))
         ]
 
     def _compute_similarities(self, bins: IntArray, vectors: ComplexArray) -> FloatArray:
@@ -159,7 +172,7 @@ def _estimate_leakage(power: FloatArray) -> FloatArray:
 
 
 @lru_cache(maxsize=2)
-def _make_grid(geometry: ArrayGeometry, stft: Stft) -> tuple[FloatArray, FloatArray, list[float]]:
+def _make_grid(geometry: ArrayGeometry, stft: Stft) -> tuple[FloatArray, FloatArray, FloatArray]:
     """The steering matrices, each direction's prior, and the elevation of each ring of azimuths.
 
     A bin's matrix is (2 * channels, directions): the real parts, then the imaginary parts.
@@ -180,7 +193,7 @@ def _make_grid(geometry: ArrayGeometry, stft: Stft) -> tuple[FloatArray, FloatAr
         axis=2,
     )
     parts: FloatArray = np.concatenate((steering.real, steering.imag), axis=1)
-    return parts, prior[rings].ravel().astype(np.float32), elevations_deg[rings].tolist()
+    return parts, prior[rings].ravel().astype(np.float32), elevations_deg[rings]
 
 
 def _select_bins(stft: Stft) -> slice:

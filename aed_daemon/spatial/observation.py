@@ -9,6 +9,9 @@ from aed_daemon.spatial.array_geometry import ArrayGeometry, make_unit_vectors
 
 # A source is forgotten, and its track ends, after a pause of this duration.
 MAX_PAUSE_FRAMES = seconds_to_frames(1.3)
+# Two or more sources that have lasted for the first duration, such as talkers, mask each other or
+# take turns. Each may pause for the second.
+LASTING_FRAMES, MAX_TURN_FRAMES = seconds_to_frames(3.5), seconds_to_frames(4.0)
 # From this age on, weak evidence gives a sound its direction.
 FORCED_DIRECTION_FRAMES = seconds_to_frames(0.14)
 
@@ -19,6 +22,7 @@ class Bearing(NamedTuple):
     azimuth_deg: float
     elevation_deg: float
     azimuth_variance: float
+    max_pause_frames: int = MAX_PAUSE_FRAMES  # after which the source is forgotten
 
     @property
     def direction(self) -> FloatArray:

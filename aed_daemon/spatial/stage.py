@@ -18,11 +18,13 @@ from aed_daemon.spatial.channel_order import ChannelOrderMonitor
 from aed_daemon.spatial.direction_votes import RISE_LAGS, DirectionScorer, DirectionVotes
 from aed_daemon.spatial.observation import (
     FORCED_DIRECTION_FRAMES,
+    LASTING_FRAMES,
     MAX_PAUSE_FRAMES,
+    MAX_TURN_FRAMES,
     Bearing,
     Observation,
 )
-from aed_daemon.spatial.tracker import DirectionTracker, StepEvidence
+from aed_daemon.spatial.tracker import TRACKER, DirectionTracker, StepEvidence
 
 # A steady source is localized at this interval, from this many frames.
 RELOCATION_INTERVAL_FRAMES, RELOCATION_FRAMES = 6 * TICK_FRAMES, 6 * STEP_FRAMES
@@ -36,7 +38,7 @@ class SpatialStage:
         self._tracker = DirectionTracker()
         self.geometry: ArrayGeometry | None = None  # None while directions cannot be measured
         self._scorers: list[tuple[NoiseModel, DirectionScorer]] = []  # the newest last
-        self._last_active_frames: dict[int, int] = {}  # by key
+        self._spans: dict[int, range] = {}  # by key: from a source's first to its last activity
         self._next_step_frame = RISE_LAGS[-1]  # the first frame of the next step
         self._predicted_frame = 0
         self._orientation: FloatArray | None = None  # of the array, at `_predicted_frame`
@@ -51,9 +53,9 @@ class SpatialStage:
         self.forget_sources()
 
     def forget_sources(self, kept_keys: Sequence[int | None] = ()) -> None:
-        for key in self._tracker.tracks.keys() - set(kept_keys):
+        for key in self._spans.keys() - set(kept_keys):
             self._tracker.remove_track(key)
-            del self._last_active_frames[key]
+            del self._spans[key]
 
     def find_geometry(self, channels: Sequence[int]) -> ArrayGeometry | None:
         """None without positions, and while the channel order does not fit them."""
@@ -68,7 +70,7 @@ class SpatialStage:
         channels = interference.stationary.channels.tolist()
         observations = self._set_geometry(self.find_geometry(channels), frames.start)
         energies, onsets = activity.energies, deque(activity.onsets)
-        if not (self._array.positions and (energies or self._tracker.tracks)):
+        if not (self._array.positions and (energies or self._spans)):
             return observations
         votes = deque[DirectionVotes]()
         for now in frames.list_grid_frames(STEP_FRAMES if energies else TICK_FRAMES):
@@ -80,7 +82,7 @@ class SpatialStage:
                     observations += self._set_geometry(self.find_geometry(channels), now)
                 is_raised = bool(energies.is_raised[now - 1 - frames.start])
                 observations += self._follow_sound(frames, interference, votes, now, is_raised)
-            if self._tracker.tracks and now % TICK_FRAMES == 0:
+            if self._spans and now % TICK_FRAMES == 0:
                 self._run_tick(frames, interference, now)
                 observations.append(self._make_observation(now, now, StepEvidence()))
         for onset in onsets:
@@ -91,7 +93,9 @@ class SpatialStage:
         if geometry is self.geometry:
             return []
         self.geometry, self._scorers = geometry, []
-        if not geometry:
+        if geometry:
+            self._tracker.set_channel_count(len(geometry.positions))
+        else:
             self.forget_sources()
         return [self._make_observation(now, now, StepEvidence())]
 
@@ -115,8 +119,8 @@ class SpatialStage:
         is_overdue = now - self._onset_frame >= FORCED_DIRECTION_FRAMES
         # While a steady source's event is open, a weak direction is probably that source's own.
         may_force = is_overdue and not interference.has_steady_event(now)
-        if self._dominant_key in self._last_active_frames:  # It may sound on without attacks.
-            self._last_active_frames[self._dominant_key] = now
+        if self._dominant_key in self._spans:  # It may sound on without attacks.
+            self._extend_span(self._dominant_key, now)
         observations = []
         while (start := self._next_step_frame) < now:
             self._next_step_frame = stop = start + STEP_FRAMES
@@ -134,24 +138,37 @@ class SpatialStage:
                 self._dominant_key = max(step.evidence, key=step.evidence.__getitem__)
                 self._has_direction |= is_overdue or bool(step.onsets)
                 self._sounding_keys |= step.evidence.keys()
-                self._last_active_frames |= dict.fromkeys(step.evidence, stop)
+                for key in step.evidence:
+                    self._extend_span(key, stop)
                 observations.append(self._make_observation(now, stop, step))
+            if len(self._spans) == TRACKER.max_track_count:
+                keys = sorted(self._spans, key=lambda key: self._spans[key].stop)
+                self.forget_sources(keys[1:])
         return observations
+
+    def _extend_span(self, key: int, stop: int) -> None:
+        self._spans[key] = range(self._spans[key].start if key in self._spans else stop, stop)
+
+    def _compute_max_pauses(self) -> dict[int, int]:
+        """In frames, by key."""
+        lasting_keys = [key for key, span in self._spans.items() if len(span) >= LASTING_FRAMES]
+        turns = dict.fromkeys(lasting_keys, MAX_TURN_FRAMES) if len(lasting_keys) > 1 else {}
+        return dict.fromkeys(self._spans, MAX_PAUSE_FRAMES) | turns
 
     def _run_tick(self, frames: Frames, interference: Interference, now: int) -> None:
         self._predict_to(frames, now)
         for source in interference.steady_sources:
-            if (key := source.direction_key) is None or key not in self._tracker.tracks:
+            if (key := source.direction_key) is None or key not in self._spans:
                 continue
-            self._last_active_frames[key] = now
+            self._spans[key] = range(now, now)  # It takes no turns.
             if now % RELOCATION_INTERVAL_FRAMES == 0 and np.array_equal(
                 source.earlier_model.channels, interference.stationary.channels
             ):  # It shows only against the noise without it.
                 span = range(now - RELOCATION_FRAMES, now)
                 votes = self._compute_votes(frames, interference, source.earlier_model, span)
-                self._tracker.relocate_track(self._tracker.tracks[key], votes)
-        recent = self._last_active_frames.items()
-        self.forget_sources([key for key, frame in recent if now - frame <= MAX_PAUSE_FRAMES])
+                self._tracker.relocate_track(key, votes)
+        pauses = self._compute_max_pauses().items()
+        self.forget_sources([key for key, limit in pauses if now - self._spans[key].stop <= limit])
 
     def _check_channel_order(self, frames: Frames, interference: Interference, now: int) -> bool:
         """Check a sound that is one undisturbed wavefront, if that is due."""
@@ -199,9 +216,11 @@ class SpatialStage:
             self._predicted_frame = frame
 
     def _make_observation(self, now: int, step_stop: int, step: StepEvidence) -> Observation:
+        max_pauses = self._compute_max_pauses()
+        columns = (self._tracker.tracks[name].tolist() for name in ("key", *Bearing._fields[:3]))
         bearings = {
-            key: Bearing(state.azimuth_deg, state.elevation_deg, state.azimuth_variance)
-            for key, state in self._tracker.tracks.items()
+            key: Bearing(azimuth_deg, elevation_deg, variance, max_pauses[key])
+            for key, azimuth_deg, elevation_deg, variance in zip(*columns, strict=True)
         }
         onset_frames = {key: step_stop - age for key, age in step.onsets.items()}
         return Observation(now, self.geometry, bearings, step.evidence, onset_frames)

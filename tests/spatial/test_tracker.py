@@ -28,6 +28,7 @@ def compute_votes(rng, *sources):
 def run_tracker(votes):
     """The tracker, and each onset's key."""
     tracker, keys = DirectionTracker(), []
+    tracker.set_channel_count(6)
     for step in votes:
         tracker.predict_tracks(STEP_S)
         keys += tracker.update_tracks(step, force=False).onsets
@@ -52,21 +53,19 @@ def test_each_direction_has_one_track_which_its_next_sound_resumes(rng):
     tracker, keys = run_tracker(compute_votes(rng, (0.1, 30), (0.4, -100), (0.7, 30)))
     assert list(dict.fromkeys(keys)) == [0, 1]
     assert keys[-1] == 0
-    assert [state.azimuth_deg for state in tracker.tracks.values()] == pytest.approx(
-        [30, -100], abs=2
-    )
+    assert tracker.tracks["azimuth_deg"] == pytest.approx([30, -100], abs=2)
 
 
 def test_a_track_follows_a_source_that_moves(rng):
     tracker, _ = run_tracker(
         compute_votes(rng, *((0.1 * index, 4 * index) for index in range(1, 9)))
     )
-    [state] = tracker.tracks.values()
-    assert state.azimuth_deg == pytest.approx(35, abs=5)
-    assert state.velocity_deg_s > 15
+    [state] = tracker.tracks
+    assert state["azimuth_deg"] == pytest.approx(35, abs=5)
+    assert state["velocity_deg_s"] > 15
 
 
 def test_a_turn_of_the_array_moves_its_tracks(rng):
-    tracker, [key, *_] = run_tracker(compute_votes(rng, (0.1, 30)))
+    tracker, _ = run_tracker(compute_votes(rng, (0.1, 30)))
     tracker.rotate_tracks(make_yaw_rotation(50).T)
-    assert tracker.tracks[key].azimuth_deg == pytest.approx(-20, abs=2)
+    assert tracker.tracks[0]["azimuth_deg"] == pytest.approx(-20, abs=2)
