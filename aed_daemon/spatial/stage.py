@@ -147,7 +147,10 @@ class SpatialStage:
         return observations
 
     def _extend_span(self, key: int, stop: int) -> None:
-        self._spans[key] = range(self._spans[key].start if key in self._spans else stop, stop)
+        """Separate sounds from one direction do not add up to a lasting source."""
+        span = self._spans.get(key, range(stop, stop))
+        is_continued = len(span) >= LASTING_FRAMES or stop - span.stop <= MAX_PAUSE_FRAMES // 2
+        self._spans[key] = range(span.start if is_continued else stop, stop)
 
     def _compute_max_pauses(self) -> dict[int, int]:
         """In frames, by key."""
