@@ -81,12 +81,6 @@ def get_channel_powers(covariance: ComplexArray) -> FloatArray:
     return covariance.diagonal(axis1=1, axis2=2).real
 
 
-def compute_inner_products(first: ComplexArray, second: ComplexArray) -> FloatArray:
-    """Re(x^H y) for each cell of two (bins, channels, frames). `np.vecdot` is five times slower."""
-    parts = np.einsum("kct,kct->kt", first.view(np.float32), second.view(np.float32))
-    return np.asarray(parts[:, ::2] + parts[:, 1::2])
-
-
 def compute_loaded_inverse(
     covariance: ComplexArray, loading: FloatArray | float = DIAGONAL_LOADING
 ) -> ComplexArray:

@@ -36,8 +36,8 @@ MIN_SIMILARITY_HZ = 700.0
 class DirectPath:
     """The frames of a segment in which its power rises most."""
 
-    spectrum: ComplexArray  # (bins, channels, frames)
-    weights: FloatArray  # (bins, frames): 0 for noise and reverberation, up to 1 for an onset
+    spectrum: ComplexArray  # (channels, frames, bins)
+    weights: FloatArray  # (frames, bins): 0 for noise and reverberation, up to 1 for an onset
     noise_covariance: ComplexArray  # (bins, channels, channels)
     frames: IntArray  # (frames,): each one's index in the segment
 
@@ -58,7 +58,7 @@ class DirectPath:
         are assumed to miss. It adds diagonal loading, so that a strong source is not displaced
         by a null that it does not need.
         """
-        spectrum, weights = self.spectrum.transpose(1, 2, 0), self.weights.T
+        spectrum, weights = self.spectrum, self.weights
         power = (sum_channel_powers(spectrum) * weights).sum(axis=0) / len(spectrum)
         snr = power / self.noise_power / (weights.sum(axis=0) + 1e-9)
         loading = DIAGONAL_LOADING + steering_error * np.maximum(snr - db_to_power(MIN_SNR_DB), 0)
@@ -81,18 +81,13 @@ def select_direct_path(segment: Segment, frames: tuple[int, int] | None = None) 
     first_frame, covariance = max(start_frame - lags[-1], 0), segment.noise_covariance
     spectrum = segment.spectrum[:, first_frame:stop_frame, : len(covariance)]
     inverse = compute_loaded_inverse(covariance)
-    energies = compute_quadratic_forms(inverse, spectrum).T
-    noise_energy = np.vecdot(inverse, covariance).real.sum(axis=1, keepdims=True)
-    weights = _compute_onset_weights(energies / noise_energy, lags)
-    weights[:, : start_frame - first_frame] = 0
-    ranking = np.argsort(-weights.sum(axis=0), kind="stable")
+    noise_energy = np.vecdot(inverse, covariance).real.sum(axis=1)
+    snr = compute_quadratic_forms(inverse, spectrum) / noise_energy
+    weights = _compute_onset_weights(snr.T, lags).T
+    weights[: start_frame - first_frame] = 0
+    ranking = np.argsort(-weights.sum(axis=1), kind="stable")
     selected = ranking[: segment.stft.count_frames(MAX_SELECTED_S)]
-    return DirectPath(
-        spectrum[:, selected].transpose(2, 0, 1),
-        weights[:, selected],
-        covariance,
-        selected + first_frame,
-    )
+    return DirectPath(spectrum[:, selected], weights[selected], covariance, selected + first_frame)
 
 
 def has_direction_changed(segment: Segment, tail_frame_count: int) -> bool:

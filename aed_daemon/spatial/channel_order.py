@@ -14,7 +14,7 @@ import numpy as np
 
 from aed_daemon.array_types import FloatArray, IntArray
 from aed_daemon.config.schema import ArraySettings
-from aed_daemon.dsp.covariance import sum_outer_products
+from aed_daemon.dsp.covariance import compute_weighted_covariance
 from aed_daemon.dsp.direct_path import select_direct_path
 from aed_daemon.dsp.segment import Segment
 from aed_daemon.dsp.stft import compute_power
@@ -141,23 +141,23 @@ def _list_miswirings(channels: Sequence[int]) -> Iterator[Miswiring]:
 def _correlate_direct_path(segment: Segment, geometry: ArrayGeometry) -> FloatArray | None:
     """GCC-PHAT (channels, channels, LAGS) of the strong direct-path cells, if they are enough."""
     direct = select_direct_path(segment)
-    cycles = segment.stft.frequencies_hz[: len(direct.spectrum)] * geometry.max_delay_s
+    cycles = segment.stft.frequencies_hz[: len(direct.noise_covariance)] * geometry.max_delay_s
     band = slice(*np.searchsorted(cycles, BAND_CYCLES))
-    spectrum = direct.spectrum[band]
-    power = compute_power(direct.spectrum).mean(axis=1)
+    spectrum = direct.spectrum[:, :, band]
+    power = compute_power(direct.spectrum).mean(axis=0)
     min_power = np.maximum(
-        direct.noise_power[band, None] * 10 ** (MIN_CELL_SNR_DB / 10),
+        direct.noise_power[band] * 10 ** (MIN_CELL_SNR_DB / 10),
         power.max() / 10 ** (MAX_CELL_ATTENUATION_DB / 10),
     )
-    weights = direct.weights[band] * (power[band] > min_power)
+    weights = direct.weights[:, band] * (power[:, band] > min_power)
     if weights.sum() < MIN_CELL_COUNT:
         return None
-    bin_weights = weights.sum(axis=1)
+    bin_weights = weights.sum(axis=0)
     relative_frequencies = cycles[band] / np.average(cycles[band], weights=bin_weights)
     if np.average((relative_frequencies - 1) ** 2, weights=bin_weights) < MIN_RELATIVE_BANDWIDTH**2:
         return None
     phases = spectrum / (np.abs(spectrum) + 1e-20)
-    cross_spectra = sum_outer_products(phases, weights / weights.sum())
+    cross_spectra = compute_weighted_covariance(phases, weights / weights.sum())
     inverse_dft = compute_delay_steering(-LAGS, cycles[band])
     correlations: FloatArray = np.tensordot(cross_spectra, inverse_dft, (0, 0)).real
     coherence = np.abs(correlations[geometry.pairs]).max(axis=1).mean()

@@ -6,14 +6,19 @@ channel vector is scored under a complex angular central Gaussian for each grid 
 
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate, pairwise, starmap
+from itertools import pairwise, starmap
 
 import numpy as np
 
 from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray, IntArray
-from aed_daemon.dsp.covariance import compute_inner_products, compute_loaded_inverse
-from aed_daemon.dsp.stft import Stft, compute_past_peaks, db_to_power
+from aed_daemon.dsp.covariance import (
+    compute_loaded_inverse,
+    compute_quadratic_forms,
+    sum_channel_powers,
+)
+from aed_daemon.dsp.stft import Stft, db_to_power
 from aed_daemon.frontend.frames import STEP_FRAMES
+from aed_daemon.spatial import vote_kernels
 from aed_daemon.spatial.array_geometry import ArrayGeometry, make_unit_vectors
 from aed_daemon.spatial.steering import compute_free_steering, compute_housing_steering
 
@@ -25,7 +30,7 @@ MAX_BIN_COUNT = 80  # in `band_hz`, at any sample rate
 # A bin rises if it exceeds each of the frames this far before it. Adjacent frames overlap.
 RISE_LAGS = (2, 3, 4)
 # A tone's leakage through a Hann window, as power ratios: 1 to 3 bins away, and further.
-NEAR_LEAKAGE, FAR_LEAKAGE = (0.05, 0.01, 0.003), 1e-4
+NEAR_LEAKAGE, FAR_LEAKAGE = np.array([0.05, 0.01, 0.003], np.float32), 1e-4
 
 
 @dataclass(frozen=True)
@@ -63,13 +68,8 @@ class DirectionVotes:
     bins: IntArray  # (cells,): from the start of `band_hz`
     vectors: ComplexArray  # (cells, channels): whitened, with unit norm
     best_similarities: FloatArray  # (cells,): with any plane wave
-    _rows: IntArray  # of those cells in `_similarities`, which several steps share
-    _similarities: FloatArray  # (rows, elevations, azimuths): squared cosines with the steering
-    _elevations_deg: FloatArray
-
-    def get_elevation_profile(self, cells: BoolArray, index: int) -> tuple[FloatArray, FloatArray]:
-        """The (cells, elevations) similarities at azimuth `index`, and those elevations."""
-        return self._similarities[self._rows[cells], :, index], self._elevations_deg
+    similarities: FloatArray  # (cells, elevations, azimuths): squared cosines with the steering
+    elevations_deg: FloatArray
 
 
 class DirectionScorer:
@@ -79,96 +79,64 @@ class DirectionScorer:
         self._bins = _select_bins(stft)
         self._steering, prior, self._elevations_deg = _make_grid(geometry, stft)
         covariance = noise_covariance[self._bins]
-        self._concentrations = np.linspace(
-            *VOTES.concentrations, len(covariance), dtype=np.float32
-        )[:, None]
-        is_strict = stft.frequencies_hz[self._bins, None] > VOTES.strict_frequency_hz
+        self._concentrations = np.linspace(*VOTES.concentrations, len(covariance), dtype=np.float32)
+        is_strict = stft.frequencies_hz[self._bins] > VOTES.strict_frequency_hz
         self._min_similarities = VOTES.min_strict_similarity * is_strict
         self._inverse = compute_loaded_inverse(covariance, VOTES.diagonal_loading)
-        self._noise_power = np.einsum("kcc->k", covariance).real[:, None]
-        self._noise_energy = mean = np.vecdot(self._inverse, covariance).real.sum(axis=1)[:, None]
+        noise_power = np.einsum("kcc->k", covariance).real
+        self._min_power = db_to_power(VOTES.min_channel_snr_db) * noise_power
+        mean = np.vecdot(self._inverse, covariance).real.sum(axis=1)
         # The whitened noise has about `mean` degrees of freedom, and exceeds this once in 1000.
         self._min_energy = mean + 3 * np.sqrt(mean) + 4
-        inverse = self._inverse
-        real_inverse = np.block([[inverse.real, -inverse.imag], [inverse.imag, inverse.real]])
-        steering = self._steering
-        self._gains = prior / np.einsum("kcd,kcd->kd", steering, real_inverse @ steering)
+        # The noise source's own cells have less whitened energy than this, for each unit of power.
+        self._min_gain = mean / noise_power / db_to_power(VOTES.max_whitening_loss_db)
+        self._max_noise_power = db_to_power(VOTES.max_noise_rise_db) * noise_power
+        energies = np.zeros((len(covariance), len(prior)), np.float32)
+        vote_kernels.add_steered_energies(self._inverse, self._steering, energies)
+        self._gains = np.divide(prior, energies, out=energies)
 
     def compute_votes(self, spectrum: ComplexArray) -> list[DirectionVotes]:
         """From (channels, frames, bins): RISE_LAGS[-1] frames of history, then whole steps."""
-        channel_count, frame_count = len(spectrum), spectrum.shape[1] - RISE_LAGS[-1]
-        bins, frames, vectors = self._select_rising_bins(spectrum)
-        similarities = self._compute_similarities(bins, vectors)
-        rows = np.argsort(frames, kind="stable")
-        bins, vectors = bins[rows], vectors[rows]
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-        by_azimuth = similarities.max(axis=1)[rows]
-        best = by_azimuth.max(axis=1)
-        concentrations = self._concentrations[bins] * (best[:, None] > self._min_similarities[bins])
-        distances = 1 - concentrations * by_azimuth
-        likelihoods = (1 - concentrations) * np.exp(-channel_count * np.log(distances))
-        # The null hypothesis mixes an isotropic vector with a plane wave from any azimuth.
-        likelihoods /= 0.5 + 0.75 / AZIMUTH_COUNT * likelihoods.sum(axis=1, keepdims=True)
-        log_ratios = np.log(VOTES.source_prior * likelihoods + (1 - VOTES.source_prior))
-        bounds = np.searchsorted(frames[rows], range(0, frame_count + 1, STEP_FRAMES)).tolist()
+        frames, bins = self._select_rising_cells(spectrum[:, :, self._bins]).nonzero()
+        spectrum, cell_count = spectrum[:, RISE_LAGS[-1] :, self._bins], len(bins)
+        vectors = np.empty((cell_count, len(spectrum)), np.complex64)
+        scales, best = np.empty(cell_count, np.float32), np.empty(cell_count, np.float32)
+        vote_kernels.whiten_cells(self._inverse, spectrum, frames, bins, vectors, scales)
+        similarities = np.empty((cell_count, self._gains.shape[1]), np.float32)
+        vote_kernels.compute_similarities(
+            vectors, scales, bins, bins.argsort(), self._steering, self._gains, similarities
+        )
+        similarities = similarities.reshape(cell_count, len(self._elevations_deg), AZIMUTH_COUNT)
+        ratios = np.empty((cell_count, AZIMUTH_COUNT), np.float32)
+        vote_kernels.find_best_rings(similarities, ratios, best)
+        concentrations = self._concentrations[bins] * (best > self._min_similarities[bins])
+        vote_kernels.convert_to_ratios(ratios, concentrations, len(spectrum), VOTES.source_prior)
+        log_ratios = np.log(ratios, out=ratios)
+        bounds = frames.searchsorted(np.arange(0, spectrum.shape[1] + 1, STEP_FRAMES)).tolist()
         return [
             DirectionVotes(
                 log_ratios[cells],
                 bins[cells],
                 vectors[cells],
                 best[cells],
-                rows[cells],
-                similarities,
+                similarities[cells],
                 self._elevations_deg,
             )
             for cells in starmap(slice, pairwise(bounds))
         ]
 
-    def _compute_similarities(self, bins: IntArray, vectors: ComplexArray) -> FloatArray:
-        """(cells, elevations, azimuths), from (cells, channels) in ascending order of `bins`."""
-        # Two real rows for each vector give the real and the imaginary part of its projections.
-        rows = np.hstack((vectors.real, vectors.imag, vectors.imag, -vectors.real))
-        rows = rows.reshape(2 * len(bins), self._steering.shape[1])
-        projections = np.empty((len(rows), self._gains.shape[1]), np.float32)
-        bounds = pairwise(accumulate((2 * np.bincount(bins)).tolist(), initial=0))
-        for steering, (start, stop) in zip(self._steering, bounds, strict=False):
-            if stop > start:
-                np.dot(rows[start:stop], steering, projections[start:stop])
-        projections *= projections
-        similarities: FloatArray = projections[::2] + projections[1::2]
-        similarities *= self._gains[bins]
-        return similarities.reshape(len(bins), len(self._elevations_deg), AZIMUTH_COUNT)
-
-    def _select_rising_bins(
-        self, spectrum: ComplexArray
-    ) -> tuple[IntArray, IntArray, ComplexArray]:
-        """Their bins in ascending order, their frames, and their normalized whitened vectors."""
+    def _select_rising_cells(self, spectrum: ComplexArray) -> BoolArray:
+        """(frames after the history, bins)"""
         history = RISE_LAGS[-1]
-        by_bin = np.ascontiguousarray(spectrum[:, :, self._bins].transpose(2, 0, 1))
-        whitened = self._inverse @ by_bin
-        all_energy = compute_inner_products(by_bin, whitened)
-        past = compute_past_peaks(all_energy, RISE_LAGS)[:, history:]
-        energy = all_energy[:, history:]
-        power = compute_inner_products(by_bin, by_bin)[:, history:]
-        snr = power / self._noise_power
-        is_selected = energy > np.maximum(db_to_power(VOTES.min_rise_db) * past, self._min_energy)
-        is_selected &= snr > db_to_power(VOTES.min_channel_snr_db)
-        expected = np.minimum(snr, db_to_power(VOTES.max_noise_rise_db)) * self._noise_energy
-        is_selected &= db_to_power(VOTES.max_whitening_loss_db) * energy > expected
-        is_selected &= power > _estimate_leakage(power)
-        bins, frames = np.nonzero(is_selected)
-        vectors = whitened[bins, :, frames + history] * energy[bins, frames, None] ** -0.5
-        return bins, frames, vectors
-
-
-def _estimate_leakage(power: FloatArray) -> FloatArray:
-    """An upper limit of the window's leakage in (bins, frames), whose phases fit no direction."""
-    neighbours = np.full(power.shape, power.max(axis=0) * FAR_LEAKAGE)
-    for distance, ratio in enumerate(NEAR_LEAKAGE, 1):
-        leakage = ratio * power
-        np.maximum(neighbours[distance:], leakage[:-distance], out=neighbours[distance:])
-        np.maximum(neighbours[:-distance], leakage[distance:], out=neighbours[:-distance])
-    return neighbours
+        energies = compute_quadratic_forms(self._inverse, spectrum)
+        powers = sum_channel_powers(spectrum[:, history:])
+        min_energies = self._min_gain * np.minimum(powers, self._max_noise_power)
+        is_selected: BoolArray = energies[history:] > np.maximum(min_energies, self._min_energy)
+        is_selected &= powers > self._min_power
+        min_rise = db_to_power(VOTES.min_rise_db)
+        vote_kernels.keep_rising_cells(energies, np.array(RISE_LAGS), min_rise, is_selected)
+        vote_kernels.drop_leakage_cells(powers, NEAR_LEAKAGE, FAR_LEAKAGE, is_selected)
+        return is_selected
 
 
 @lru_cache(maxsize=2)
@@ -192,7 +160,7 @@ def _make_grid(geometry: ArrayGeometry, stft: Stft) -> tuple[FloatArray, FloatAr
         ],
         axis=2,
     )
-    parts: FloatArray = np.concatenate((steering.real, steering.imag), axis=1)
+    parts: FloatArray = np.concatenate((steering.real, steering.imag), axis=1, dtype=np.float32)
     return parts, prior[rings].ravel().astype(np.float32), elevations_deg[rings]
 
 

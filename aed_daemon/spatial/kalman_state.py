@@ -1,39 +1,19 @@
-"""The sources' directions: Kalman filters of azimuth and angular velocity, and elevations.
-
-The functions work in place on a record array with one row for each track, or on one such row.
-"""
+"""One source's direction: a Kalman filter of azimuth and angular velocity, and an elevation."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from aed_daemon.array_types import FloatArray, IntArray
+from aed_daemon.compilation import require_compiled
 from aed_daemon.spatial.array_geometry import make_unit_vectors, wrap_degrees
-from aed_daemon.spatial.direction_votes import AZIMUTH_COUNT, AZIMUTH_STEP_DEG, MAX_RING_COUNT
+from aed_daemon.spatial.direction_votes import AZIMUTH_STEP_DEG, MAX_RING_COUNT
 
-type TrackTable = np.ndarray[tuple[int], np.dtype[np.void]]
-type TrackRow = np.void
+require_compiled(__file__)
 
 # A measurement is searched within this many grid steps of the prediction.
 GATE_STEPS = 6
-GATE_OFFSETS = np.arange(-GATE_STEPS, GATE_STEPS + 1)
-
-KALMAN_FIELDS: list[Any] = [
-    ("azimuth_deg", float),
-    ("azimuth_variance", float),
-    ("velocity_deg_s", float),
-    ("velocity_variance", float),
-    ("cross_covariance", float),
-    ("age_s", float),
-    # From the leaky mean of its past positions to now. Their ratio is the mean velocity.
-    ("travel_deg", float),
-    ("travel_s", float),
-    ("is_crossing", bool),
-    ("elevation_deg", float),
-    ("elevation_scores", float, MAX_RING_COUNT),
-]
 
 
 @dataclass(frozen=True)
@@ -57,94 +37,110 @@ class MotionParameters:
 MOTION = MotionParameters()
 
 
-def initialize_direction(track: TrackRow, evidence: FloatArray, index: int) -> None:
-    """Put the track at rest on the peak of `evidence` at grid `index`."""
-    track["azimuth_deg"] = wrap_degrees(AZIMUTH_STEP_DEG * index)
-    track["azimuth_variance"] = min(_estimate_variance(evidence, index), MOTION.max_std_deg**2)
-    track["velocity_variance"] = MOTION.initial_velocity_std_deg_s**2
-    track["velocity_deg_s"] = track["cross_covariance"] = track["elevation_scores"] = 0
-    track["travel_deg"] = track["travel_s"] = track["is_crossing"] = 0
+class KalmanState:
+    """`evidence` is (azimuths,), on the grid of the votes."""
 
+    def __init__(self) -> None:
+        self.age_s = self.elevation_deg = 0.0
+        self.elevation_scores = np.zeros(MAX_RING_COUNT)
 
-def predict_azimuths(tracks: TrackTable, elapsed_s: float) -> None:
-    azimuths_deg = tracks["azimuth_deg"]
-    distances_deg = np.abs(wrap_degrees(azimuths_deg[:, None] - azimuths_deg))
-    means_deg_s = tracks["travel_deg"] / (tracks["travel_s"] + MOTION.travel_prior_s)
-    is_passing = np.abs(means_deg_s[:, None] - means_deg_s) > MOTION.min_crossing_speed_deg_s
-    tracks["is_crossing"] = (is_passing & (distances_deg < MOTION.crossing_deg)).any(axis=1)
-    decay = math.exp(-elapsed_s / MOTION.velocity_memory_s)
-    for track, mean_deg_s in zip(tracks, means_deg_s, strict=True):
-        velocity_deg_s = mean_deg_s if track["is_crossing"] else track["velocity_deg_s"]
-        track["azimuth_deg"] = wrap_degrees(track["azimuth_deg"] + velocity_deg_s * elapsed_s)
-        track["velocity_deg_s"] = velocity_deg_s * decay
-        memory_s = min(track["age_s"], MOTION.travel_memory_s)
+    def initialize_direction(self, evidence: FloatArray, index: int) -> None:
+        """Put the track at rest on the peak of `evidence` at grid `index`."""
+        self.azimuth_deg = wrap_degrees(float(AZIMUTH_STEP_DEG * index))
+        self.azimuth_variance = min(_estimate_variance(evidence, index), MOTION.max_std_deg**2)
+        self.velocity_variance = MOTION.initial_velocity_std_deg_s**2
+        self.velocity_deg_s = self.cross_covariance = 0.0
+        # From the leaky mean of its past positions to now. Their ratio is the mean velocity.
+        self.travel_deg = self.travel_s = 0.0
+        self.is_crossing = False
+        self.elevation_scores[:] = 0
+
+    def get_mean_velocity(self) -> float:
+        return self.travel_deg / (self.travel_s + MOTION.travel_prior_s)
+
+    def is_passing(self, other: KalmanState) -> bool:
+        speed_deg_s = abs(self.get_mean_velocity() - other.get_mean_velocity())
+        distance_deg = abs(wrap_degrees(self.azimuth_deg - other.azimuth_deg))
+        return speed_deg_s > MOTION.min_crossing_speed_deg_s and distance_deg < MOTION.crossing_deg
+
+    def predict_azimuth(self, elapsed_s: float) -> None:
+        decay = math.exp(-elapsed_s / MOTION.velocity_memory_s)
+        velocity_deg_s = self.get_mean_velocity() if self.is_crossing else self.velocity_deg_s
+        self.azimuth_deg = wrap_degrees(self.azimuth_deg + velocity_deg_s * elapsed_s)
+        self.velocity_deg_s = velocity_deg_s * decay
+        memory_s = min(self.age_s, MOTION.travel_memory_s)
         retention = memory_s / (memory_s + elapsed_s)
-        track["travel_deg"] = retention * (track["travel_deg"] + velocity_deg_s * elapsed_s)
-        track["travel_s"] = retention * (track["travel_s"] + elapsed_s)
-        track["age_s"] += elapsed_s
-        cross_covariance = track["cross_covariance"] + elapsed_s * track["velocity_variance"]
-        growth = elapsed_s * (track["cross_covariance"] + cross_covariance)
-        variance = track["azimuth_variance"] + growth
+        self.travel_deg = retention * (self.travel_deg + velocity_deg_s * elapsed_s)
+        self.travel_s = retention * (self.travel_s + elapsed_s)
+        self.age_s += elapsed_s
+        cross_covariance = self.cross_covariance + elapsed_s * self.velocity_variance
+        variance = self.azimuth_variance + elapsed_s * (self.cross_covariance + cross_covariance)
         # The limit scales the cross term as well, or the covariance would become indefinite.
         scale = min(MOTION.max_std_deg / math.sqrt(variance), 1)
-        track["azimuth_variance"] = scale**2 * variance
-        track["cross_covariance"] = scale * decay * cross_covariance
-        track["velocity_variance"] *= decay**2
-        track["velocity_variance"] += MOTION.acceleration_density * elapsed_s
+        self.azimuth_variance = scale**2 * variance
+        self.cross_covariance = scale * decay * cross_covariance
+        self.velocity_variance *= decay**2
+        self.velocity_variance += MOTION.acceleration_density * elapsed_s
 
+    def find_peak(self, evidence: FloatArray) -> tuple[float, int]:
+        """The greatest evidence near the track, less the cost of its distance, and its index."""
+        count, position = evidence.shape[0], self.azimuth_deg / AZIMUTH_STEP_DEG
+        weight = 0.5 * AZIMUTH_STEP_DEG**2 / (self.azimuth_variance + MOTION.gate_std_deg**2)
+        first, last = round(position) - GATE_STEPS, round(position) + GATE_STEPS
+        peak, best = -math.inf, first
+        for index in range(first, last + 1):
+            score = evidence[(index % count + count) % count] - weight * (index - position) ** 2
+            if score > peak:
+                peak, best = score, index
+        # A maximum at the edge of the gate is the slope of another source's peak.
+        return peak if first < best < last else min(peak, 0), (best % count + count) % count
 
-def find_peaks(tracks: TrackTable, evidence: FloatArray) -> tuple[FloatArray, IntArray]:
-    """The greatest evidence near each track, less the cost of its distance, and its grid index.
+    def correct_azimuth(self, evidence: FloatArray, index: int) -> None:
+        """Take the peak of `evidence` at grid `index` as a measurement."""
+        if self.is_crossing:
+            return
+        noise = _estimate_variance(evidence, index)
+        variance = self.azimuth_variance + noise
+        innovation = wrap_degrees(AZIMUTH_STEP_DEG * index - self.azimuth_deg) / variance
+        change_deg = self.azimuth_variance * innovation
+        self.azimuth_deg = wrap_degrees(self.azimuth_deg + change_deg)
+        self.travel_deg += change_deg
+        self.velocity_deg_s += self.cross_covariance * innovation
+        self.velocity_variance -= self.cross_covariance**2 / variance
+        self.cross_covariance *= noise / variance
+        self.azimuth_variance *= noise / variance
 
-    `evidence` is (tracks, azimuths), or (1, azimuths) for all tracks.
-    """
-    rows, positions = np.arange(len(tracks)), tracks["azimuth_deg"][:, None] / AZIMUTH_STEP_DEG
-    weights = 0.5 * AZIMUTH_STEP_DEG**2 / (tracks["azimuth_variance"] + MOTION.gate_std_deg**2)
-    indices = np.rint(positions).astype(int) + GATE_OFFSETS  # a negative index wraps around
-    scores = evidence[rows[:, None] % len(evidence), indices]
-    scores = scores - weights[:, None] * (indices - positions) ** 2
-    best = scores.argmax(axis=1)
-    # A maximum at the edge of the gate is the slope of another source's peak.
-    limits = np.where(best % (2 * GATE_STEPS), np.inf, 0)
-    return np.minimum(scores[rows, best], limits), indices[rows, best] % AZIMUTH_COUNT
+    def correct_elevation(
+        self, similarities: FloatArray, owners: IntArray, owner: int, elevations_deg: FloatArray
+    ) -> None:
+        """The centroid of the peak of (cells, elevations) `similarities`, in `owner`'s cells."""
+        scores, peak = self.elevation_scores, 0.0
+        for ring in range(elevations_deg.shape[0]):
+            scores[ring] *= 0.95
+            for cell in range(owners.shape[0]):
+                if owners[cell] == owner:
+                    square = similarities[cell, ring] * similarities[cell, ring]
+                    scores[ring] += square * square
+            peak = max(peak, scores[ring])
+        total = moment = 0.0
+        for ring in range(elevations_deg.shape[0]):
+            weight = (scores[ring] / (peak + 1e-9)) ** 8 + 1e-9
+            total, moment = total + weight, moment + weight * elevations_deg[ring]
+        self.elevation_deg = moment / total
 
-
-def correct_azimuth(track: TrackRow, evidence: FloatArray, index: int) -> None:
-    """Take the peak of `evidence` at grid `index` as a measurement."""
-    if track["is_crossing"]:
-        return
-    noise = _estimate_variance(evidence, index)
-    variance = track["azimuth_variance"] + noise
-    innovation = wrap_degrees(AZIMUTH_STEP_DEG * index - track["azimuth_deg"]) / variance
-    change_deg = track["azimuth_variance"] * innovation
-    track["azimuth_deg"] = wrap_degrees(track["azimuth_deg"] + change_deg)
-    track["travel_deg"] += change_deg
-    track["velocity_deg_s"] += track["cross_covariance"] * innovation
-    track["velocity_variance"] -= track["cross_covariance"] ** 2 / variance
-    track["cross_covariance"] *= noise / variance
-    track["azimuth_variance"] *= noise / variance
-
-
-def correct_elevation(
-    track: TrackRow, similarities: FloatArray, elevations_deg: FloatArray
-) -> None:
-    """From (cells, elevations) similarities at the track's azimuth: their peak's centroid."""
-    scores, squares = track["elevation_scores"][: len(elevations_deg)], similarities * similarities
-    scores[:] = 0.95 * scores + (squares * squares).sum(axis=0)
-    weights = (scores / (scores.max() + 1e-9)) ** 8 + 1e-9
-    track["elevation_deg"] = weights @ elevations_deg / weights.sum()
-
-
-def rotate_direction(track: TrackRow, rotation: FloatArray) -> None:
-    x, y, z = (rotation @ make_unit_vectors(track["azimuth_deg"], track["elevation_deg"])).tolist()
-    elevation_deg = math.degrees(math.atan2(z, math.hypot(x, y)))
-    # The scores are in the array's frame, so a tilt makes them obsolete.
-    track["elevation_scores"] *= math.exp(-abs(elevation_deg - track["elevation_deg"]) / 5)
-    track["azimuth_deg"], track["elevation_deg"] = math.degrees(math.atan2(y, x)), elevation_deg
+    def rotate_direction(self, rotation: FloatArray) -> None:
+        x, y, z = (rotation @ make_unit_vectors(self.azimuth_deg, self.elevation_deg)).tolist()
+        elevation_deg = math.degrees(math.atan2(z, math.hypot(x, y)))
+        # The scores are in the array's frame, so a tilt makes them obsolete.
+        decay = math.exp(-abs(elevation_deg - self.elevation_deg) / 5)
+        for ring in range(self.elevation_scores.shape[0]):
+            self.elevation_scores[ring] *= decay
+        self.azimuth_deg, self.elevation_deg = math.degrees(math.atan2(y, x)), elevation_deg
 
 
 def _estimate_variance(evidence: FloatArray, index: int) -> float:
     """In square degrees, from the curvature: low frequencies and small arrays give broad peaks."""
-    left, peak, right = evidence[index - 2], evidence[index], evidence[(index + 2) % AZIMUTH_COUNT]
-    curvature = float(2 * peak - left - right) / (2 * AZIMUTH_STEP_DEG) ** 2
+    count = evidence.shape[0]
+    sides = evidence[(index + count - 2) % count] + evidence[(index + 2) % count]
+    curvature = float(2 * evidence[index] - sides) / (2 * AZIMUTH_STEP_DEG) ** 2
     return max(MOTION.variance_inflation / max(curvature, 1e-3), MOTION.min_std_deg**2)

@@ -127,7 +127,7 @@ def find_srp_peak(
 
 def _group_frames(direct: DirectPath, group_length: int) -> tuple[list[IntArray], FloatArray]:
     """In order of time: each group's indices into the selected frames, and its mean frame."""
-    weights = direct.weights.sum(axis=0)
+    weights = direct.weights.sum(axis=1)
     is_used = weights > 0
     labels = (direct.frames - direct.frames[is_used].min()) // group_length
     is_member = (np.unique(labels[is_used])[:, None] == labels) & is_used

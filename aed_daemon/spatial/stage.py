@@ -220,10 +220,14 @@ class SpatialStage:
 
     def _make_observation(self, now: int, step_stop: int, step: StepEvidence) -> Observation:
         max_pauses = self._compute_max_pauses()
-        columns = (self._tracker.tracks[name].tolist() for name in ("key", *Bearing._fields[:3]))
         bearings = {
-            key: Bearing(azimuth_deg, elevation_deg, variance, max_pauses[key])
-            for key, azimuth_deg, elevation_deg, variance in zip(*columns, strict=True)
+            track.key: Bearing(
+                track.azimuth_deg,
+                track.elevation_deg,
+                track.azimuth_variance,
+                max_pauses[track.key],
+            )
+            for track in self._tracker.tracks
         }
         onset_frames = {key: step_stop - age for key, age in step.onsets.items()}
         return Observation(now, self.geometry, bearings, step.evidence, onset_frames)

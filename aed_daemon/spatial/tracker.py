@@ -9,35 +9,19 @@ strongest track's.
 import math
 from collections import deque
 from dataclasses import dataclass, field
-from functools import cache
 
 import numpy as np
 
 from aed_daemon.array_types import FloatArray, IntArray
+from aed_daemon.compilation import require_compiled
 from aed_daemon.dsp.stft import HOP_S
 from aed_daemon.frontend.frames import STEP_FRAMES
-from aed_daemon.spatial.array_geometry import wrap_degrees
-from aed_daemon.spatial.direction_votes import (
-    AZIMUTH_COUNT,
-    AZIMUTH_STEP_DEG,
-    MAX_BIN_COUNT,
-    DirectionVotes,
-)
-from aed_daemon.spatial.kalman_state import (
-    GATE_STEPS,
-    KALMAN_FIELDS,
-    TrackRow,
-    TrackTable,
-    correct_azimuth,
-    correct_elevation,
-    find_peaks,
-    initialize_direction,
-    predict_azimuths,
-    rotate_direction,
-)
-from aed_daemon.spatial.signatures import SIGNATURES, find_explained_cells, update_signature
+from aed_daemon.spatial.direction_votes import AZIMUTH_COUNT, AZIMUTH_STEP_DEG, DirectionVotes
+from aed_daemon.spatial.kalman_state import GATE_STEPS, KalmanState
+from aed_daemon.spatial.signatures import SIGNATURES, Signature
 
-AZIMUTHS_DEG = np.arange(0.0, 360, AZIMUTH_STEP_DEG)
+require_compiled(__file__)
+
 STEP_S = STEP_FRAMES * HOP_S
 
 
@@ -83,20 +67,49 @@ class TrackerParameters:
 TRACKER = TrackerParameters()
 MAX_ONSET_STEPS = int(TRACKER.max_onset_delay_s / STEP_S + 1)
 
-TRACK_DTYPE = np.dtype(
-    [
-        ("key", int),
-        ("hold_score", float),
-        ("onset_score", float),
-        ("profile", np.float32, AZIMUTH_COUNT),  # the evidence of all of its cells so far
-        ("onset_steps", int),  # for how long `onset_score` has been above zero
+
+class DirectionTrack(KalmanState):
+    """With the state of its sequential tests. Its `key` is not the public track id."""
+
+    def __init__(self, key: int) -> None:
+        super().__init__()
+        self.key, self.hold_score, self.onset_score = key, TRACKER.hold_threshold, 0.0
+        self.onset_steps = 0  # for how long `onset_score` has been above zero
+        self.profile: FloatArray = np.zeros(AZIMUTH_COUNT, np.float32)  # of all its cells so far
         # Leaky sums of the unclaimed evidence for each azimuth, and of the track's own evidence.
-        ("leakage", np.float32, AZIMUTH_COUNT),
-        ("total_evidence", float),
-        *KALMAN_FIELDS,
-    ],
-    align=True,
-)
+        self.leakage: FloatArray = np.zeros(AZIMUTH_COUNT, np.float32)
+        self.total_evidence = 1.0
+        self.signature = Signature(0)
+        self.peak, self.peak_index = 0.0, 0  # in the current step
+
+    def test_hold(self, evidence: float) -> bool:
+        score = math.exp(-STEP_S / TRACKER.hold_memory_s) * self.hold_score
+        score += evidence - TRACKER.hold_drift
+        self.hold_score = min(max(score, 0), TRACKER.hold_threshold)
+        return score > TRACKER.hold_threshold
+
+    def test_onset(self, evidence: float) -> int:
+        """How many steps ago a sound began, or 0."""
+        self.onset_steps = self.onset_steps + 1 if self.onset_score else 1
+        self.onset_score = max(self.onset_score + evidence - TRACKER.onset_drift, 0)
+        if self.onset_score <= TRACKER.resume_threshold:
+            return 0
+        self.onset_score = 0
+        return self.onset_steps
+
+    def predict_leakage(self, unclaimed: FloatArray, out: FloatArray) -> None:
+        """Learn from one step, and give the part of `unclaimed` that the track may cause."""
+        decay, min_ratio = math.exp(-STEP_S / TRACKER.leakage_memory_s), TRACKER.reflection_ratio
+        self.total_evidence = decay * self.total_evidence + self.peak
+        scale = TRACKER.leakage_margin / self.total_evidence
+        for azimuth in range(out.shape[0]):
+            self.leakage[azimuth] = decay * self.leakage[azimuth] + max(unclaimed[azimuth], 0)
+            out[azimuth] = self.peak * max(scale * self.leakage[azimuth], min_ratio)
+
+    def has_alias(self, index: int) -> bool:
+        """Whether the track is young, and its own cells also fit the direction at grid `index`."""
+        fits = self.profile[index] > TRACKER.min_alias_ratio * np.max(self.profile)
+        return bool(fits and self.age_s < TRACKER.max_correction_age_s)
 
 
 @dataclass(frozen=True)
@@ -108,41 +121,45 @@ class StepEvidence:
 
 
 class DirectionTracker:
-    """Its tracks have keys, which are not the public track ids."""
-
     def __init__(self) -> None:
-        self._next_key = 0
-        self._table: TrackTable = np.zeros(TRACKER.max_track_count, TRACK_DTYPE)
-        self.tracks: TrackTable = self._table[:0]  # the rows in use, the newest last
+        self._next_key = self._channel_count = 0
+        self.tracks: list[DirectionTrack] = []  # the newest last
         # For each azimuth: the two tests for a new track, the steps for which the first has been
         # above zero, and the leaky sum of all cells' evidence.
-        self._candidates = np.zeros((4, AZIMUTH_COUNT), np.float32)
-        self._recent_log_ratios = deque[FloatArray](maxlen=MAX_ONSET_STEPS)
+        self._candidates: FloatArray = np.zeros((4, AZIMUTH_COUNT), np.float32)
+        self._recent_log_ratios: deque[FloatArray] = deque(maxlen=MAX_ONSET_STEPS)
         self._unapplied_yaw_deg = 0.0  # the part of a turn that is less than a grid step
-        self.set_channel_count(0)
+        # Of the current step, for each azimuth: the evidence of all cells, that of each track's
+        # cells and then of the unclaimed ones, and the strongest track's leakage.
+        self._total: FloatArray = np.zeros(AZIMUTH_COUNT, np.float32)
+        self._sums: FloatArray = np.zeros((TRACKER.max_track_count + 1, AZIMUTH_COUNT), np.float32)
+        self._leakage: FloatArray = np.zeros(AZIMUTH_COUNT, np.float32)
 
     def set_channel_count(self, channel_count: int) -> None:
         """Forget what was learnt with another geometry."""
-        self._signatures = np.zeros((len(self._table), MAX_BIN_COUNT, channel_count), np.complex64)
-        self._table["elevation_scores"] = 0
+        self._channel_count = channel_count
+        for track in self.tracks:
+            track.signature, track.elevation_scores[:] = Signature(channel_count), 0
 
     def reset_candidates(self) -> None:
         """Forget the evidence for onsets."""
-        self._table["onset_score"] = self._candidates[:] = 0
+        self._candidates[:, :] = 0
+        for track in self.tracks:
+            track.onset_score = 0
 
     def remove_track(self, key: int) -> None:
-        kept = np.flatnonzero(self.tracks["key"] != key)
-        for array in self._table, self._signatures:
-            array[: len(kept)] = array[kept]
-        self.tracks = self._table[: len(kept)]
+        self.tracks = [track for track in self.tracks if track.key != key]
 
     def predict_tracks(self, elapsed_s: float) -> None:
-        predict_azimuths(self.tracks, elapsed_s)
+        for track in self.tracks:
+            track.is_crossing = any([track.is_passing(other) for other in self.tracks])  # noqa: C419
+        for track in self.tracks:
+            track.predict_azimuth(elapsed_s)
 
     def rotate_tracks(self, rotation: FloatArray) -> None:
         """Follow the array's own turn, so that the Kalman filters see only the sources' motion."""
         for track in self.tracks:
-            rotate_direction(track, rotation)
+            track.rotate_direction(rotation)
         self._unapplied_yaw_deg += math.degrees(math.atan2(rotation[1, 0], rotation[0, 0]))
         if step_count := round(self._unapplied_yaw_deg / AZIMUTH_STEP_DEG):
             self._unapplied_yaw_deg -= step_count * AZIMUTH_STEP_DEG
@@ -150,164 +167,165 @@ class DirectionTracker:
 
     def update_tracks(self, votes: DirectionVotes, force: bool) -> StepEvidence:
         """Take one step's votes. `force` lowers the threshold for a new track."""
+        assert votes.vectors.shape[1] == self._channel_count
+        assert len(self.tracks) < self._sums.shape[0]
         self._recent_log_ratios.append(votes.log_ratios)
-        tracks, total = self.tracks, votes.log_ratios.sum(axis=0)
-        total_peaks, total_indices = find_peaks(tracks, total[None])
-        owners = _assign_cells(votes.log_ratios, total, total_peaks, total_indices)
-        weights = _make_owner_matrix(len(tracks)).take(owners, axis=1)
-        signatures = self._signatures[: len(tracks)]
-        is_explained = find_explained_cells(
-            signatures, votes.bins, votes.vectors, votes.best_similarities
-        )
-        weights[-1, is_explained.any(axis=0)] = 0
-        sums = weights.dot(votes.log_ratios)
-        unclaimed, (peaks, indices) = sums[-1], find_peaks(tracks, sums)
-        strongest, leakage = float(peaks.max(initial=0)), np.zeros(AZIMUTH_COUNT, np.float32)
-        evidence = peaks - TRACKER.reflection_ratio * strongest
-        if strongest:
-            row = int(peaks.argmax())
-            evidence[row] = strongest - TRACKER.reflection_ratio * np.sort(np.r_[0, 0, peaks])[-2]
-            leakage = _predict_leakage(tracks[row], strongest, unclaimed)
-            if strongest > SIGNATURES.min_evidence:
-                is_own = (owners == row) | (owners >= len(tracks))
-                signatures[row] *= math.exp(-STEP_S / SIGNATURES.memory_s)
-                update_signature(signatures[row], votes.bins[is_own], votes.vectors[is_own])
-        tracks["profile"] += sums[:-1]
-        step = StepEvidence()
-        for row, track in enumerate(tracks):
-            if _test_hold(track, evidence[row]):
-                step.evidence[int(track["key"])] = float(evidence[row])
-                correct_azimuth(track, sums[row], indices[row])
-                correct_elevation(track, *votes.get_elevation_profile(owners == row, indices[row]))
-            if step_count := _test_onset(track, evidence[row]):
-                step.onsets[int(track["key"])] = _count_onset_frames(step_count)
-
-        _accumulate_candidates(self._candidates, tracks, unclaimed, total, strongest, leakage)
-        if (index := _find_candidate(self._candidates, force)) >= 0:
-            score, _, step_count, _ = self._candidates[:, index].tolist()
-            if not (len(tracks) and _is_alias(tracks[-1], index)):
-                step.onsets[self._add_track()] = _count_onset_frames(step_count)
-            step.evidence[int(self.tracks[-1]["key"])] = score
-            self._place_newest_track(index, votes)
+        owners, step = self._assign_cells(votes.log_ratios), StepEvidence()
+        unclaimed = self._sum_cells(votes, owners)
+        strongest, second, strongest_row = 0.0, 0.0, -1
+        for row, track in enumerate(self.tracks):
+            track.peak, track.peak_index = track.find_peak(self._sums[row])
+            if track.peak > strongest:
+                strongest, second, strongest_row = track.peak, strongest, row
+            else:
+                second = max(second, track.peak)
+        self._leakage[:] = 0
+        for row, track in enumerate(self.tracks):
+            if row == strongest_row:
+                track.predict_leakage(unclaimed, self._leakage)
+                self._learn_signature(track, row, votes, owners)
+            rival = second if row == strongest_row else strongest
+            evidence = track.peak - TRACKER.reflection_ratio * rival
+            if track.test_hold(evidence):
+                step.evidence[track.key] = evidence
+                track.correct_azimuth(self._sums[row], track.peak_index)
+                similarities = votes.similarities[:, :, track.peak_index]
+                track.correct_elevation(similarities, owners, row, votes.elevations_deg)
+            if step_count := track.test_onset(evidence):
+                step.onsets[track.key] = _count_onset_frames(step_count)
+        self._accumulate_candidates(unclaimed, strongest)
+        if (index := self._find_candidate(force)) >= 0:
+            self._start_track(index, votes, step)
         return step
 
     def relocate_track(self, key: int, steps: list[DirectionVotes]) -> None:
         """Correct one track from votes that the other tracks do not see."""
         total = np.concatenate([votes.log_ratios for votes in steps]).sum(axis=0)
-        row = self.tracks["key"].tolist().index(key)
-        track, (peaks, indices) = self.tracks[row], find_peaks(self.tracks, total[None])
-        if peaks[row] > TRACKER.hold_threshold:
-            correct_azimuth(track, total, indices[row])
-        track["velocity_deg_s"] = track["travel_deg"] = 0
+        [track] = [track for track in self.tracks if track.key == key]
+        peak, index = track.find_peak(total)
+        if peak > TRACKER.hold_threshold:
+            track.correct_azimuth(total, index)
+        track.velocity_deg_s = track.travel_deg = 0
 
-    def _add_track(self) -> int:
-        key, self._next_key = self._next_key, self._next_key + 1
-        self.tracks = self._table[: len(self.tracks) + 1]
-        track = self.tracks[-1]
-        track["key"], track["age_s"] = key, 0
-        track["hold_score"], track["total_evidence"] = TRACKER.hold_threshold, 1
-        return key
+    def _assign_cells(self, log_ratios: FloatArray) -> IntArray:
+        """Each cell's owner: a track's row, then the best other direction, then none."""
+        total, count, track_count = self._total, log_ratios.shape[1], len(self.tracks)
+        total[:] = 0
+        for cell in range(log_ratios.shape[0]):
+            for azimuth in range(count):
+                total[azimuth] += log_ratios[cell, azimuth]
+        best = _find_maximum(total)
+        indices: IntArray = np.full(track_count + 1, best)
+        strongest, strongest_row, is_tracked = -math.inf, -1, False
+        for row, track in enumerate(self.tracks):
+            peak, indices[row] = track.find_peak(total)
+            is_tracked |= peak > 0 and (indices[row] - best + 2 + count) % count <= 4
+            if peak > strongest:
+                strongest, strongest_row = peak, row
+        if not is_tracked and total[best] > strongest:
+            strongest_row = track_count
+        threshold, bonus = TRACKER.claim_threshold, TRACKER.claim_bonus
+        owners: IntArray = np.full(log_ratios.shape[0], track_count + 1)
+        for cell in range(log_ratios.shape[0]):
+            best_claim = threshold
+            for row in range(track_count if is_tracked else track_count + 1):
+                claim = log_ratios[cell, indices[row]]
+                if row == strongest_row and claim > threshold:
+                    claim += bonus
+                if claim > best_claim:
+                    best_claim, owners[cell] = claim, row
+        return owners
 
-    def _place_newest_track(self, index: int, votes: DirectionVotes) -> None:
-        track = self.tracks[-1]
-        track["leakage"] = self._signatures[len(self.tracks) - 1] = 0
-        initialize_direction(track, self._candidates[3], index)
+    def _sum_cells(self, votes: DirectionVotes, owners: IntArray) -> FloatArray:
+        """Fill `_sums`, and return the row of the cells that no track or signature claims.
+
+        A cell with no owner counts in each row.
+        """
+        log_ratios, vectors, bins = votes.log_ratios, votes.vectors, votes.bins
+        sums, track_count, similarities = self._sums, len(self.tracks), votes.best_similarities
+        sums[: track_count + 1, :] = 0
+        for cell in range(owners.shape[0]):
+            row_count = track_count + 1
+            for track in self.tracks:
+                if track.signature.explains_cell(vectors, cell, bins[cell], similarities[cell]):
+                    row_count = track_count
+            for row in range(row_count):
+                if owners[cell] == row or owners[cell] > track_count:
+                    for azimuth in range(sums.shape[1]):
+                        sums[row, azimuth] += log_ratios[cell, azimuth]
+        for row, track in enumerate(self.tracks):
+            for azimuth in range(sums.shape[1]):
+                track.profile[azimuth] += sums[row, azimuth]
+        return sums[track_count, :]
+
+    def _learn_signature(
+        self, track: DirectionTrack, row: int, votes: DirectionVotes, owners: IntArray
+    ) -> None:
+        if track.peak > SIGNATURES.min_evidence:
+            vectors, bins = votes.vectors, votes.bins
+            track.signature.decay_rows(STEP_S)
+            for cell in range(owners.shape[0]):
+                if owners[cell] == row or owners[cell] >= len(self.tracks):
+                    track.signature.add_cell(vectors, cell, bins[cell])
+
+    def _accumulate_candidates(self, unclaimed: FloatArray, strongest: float) -> None:
+        onset, masked = self._candidates[0], self._candidates[1]
+        onset_steps, recent = self._candidates[2], self._candidates[3]
+        count = onset.shape[0]
+        onset_drift, masked_drift = TRACKER.onset_drift, TRACKER.masked_drift
+        masked_decay = math.exp(-STEP_S / TRACKER.masked_memory_s)
+        recent_decay = math.exp(-STEP_S / TRACKER.max_onset_delay_s)
+        floor = TRACKER.masked_reflection_ratio * strongest
+        for azimuth in range(count):
+            evidence, leakage = unclaimed[azimuth], self._leakage[azimuth]
+            onset_steps[azimuth] = onset_steps[azimuth] + 1 if onset[azimuth] else 1
+            onset[azimuth] = max(onset[azimuth] + evidence - leakage - onset_drift, 0)
+            masked[azimuth] *= masked_decay
+            masked[azimuth] += max(evidence - max(leakage, floor) - masked_drift, 0)
+            recent[azimuth] = recent_decay * recent[azimuth] + self._total[azimuth]
+        for track in self.tracks:
+            radius_deg = TRACKER.min_separation_deg + 1.5 * math.sqrt(track.azimuth_variance)
+            radius_deg = min(radius_deg, AZIMUTH_STEP_DEG * (GATE_STEPS - 1.5))
+            first = math.ceil((track.azimuth_deg - radius_deg) / AZIMUTH_STEP_DEG)
+            last = math.floor((track.azimuth_deg + radius_deg) / AZIMUTH_STEP_DEG)
+            for azimuth in range(first + count, last + count + 1):
+                onset[azimuth % count] = masked[azimuth % count] = 0
+
+    def _find_candidate(self, force: bool) -> int:
+        """The grid index of a new source, or -1."""
+        onset, masked = self._candidates[0], self._candidates[1]
+        threshold = TRACKER.forced_track_threshold if force else TRACKER.new_track_threshold
+        if onset[_find_maximum(onset)] > threshold:
+            return _resolve_alias(np.asarray(onset), np.asarray(self._candidates[3]))
+        excess = masked[_find_maximum(masked)] - TRACKER.masked_threshold
+        if excess > 0 and excess > TRACKER.masked_over_mean * np.mean(masked):
+            return _resolve_alias(np.asarray(masked), np.asarray(self._candidates[3]))
+        return -1
+
+    def _start_track(self, index: int, votes: DirectionVotes, step: StepEvidence) -> None:
+        """Add a track at grid `index`, or move the newest one there from its alias."""
+        track = self.tracks[len(self.tracks) - 1] if self.tracks else None
+        if track is None or not track.has_alias(index):
+            track, self._next_key = DirectionTrack(self._next_key), self._next_key + 1
+            self.tracks.append(track)
+            step.onsets[track.key] = _count_onset_frames(self._candidates[2, index])
+        step.evidence[track.key] = self._candidates[0, index]
+        track.signature, track.leakage[:] = Signature(self._channel_count), 0
+        track.initialize_direction(self._candidates[3], index)
         recent = np.concatenate(self._recent_log_ratios)
-        track["profile"] = recent[recent[:, index] > TRACKER.claim_threshold].sum(axis=0)
-        is_claimed = votes.log_ratios[:, index] > TRACKER.claim_threshold
-        correct_elevation(track, *votes.get_elevation_profile(is_claimed, index))
+        track.profile = recent[recent[:, index] > TRACKER.claim_threshold].sum(axis=0)
+        owners = np.where(votes.log_ratios[:, index] > TRACKER.claim_threshold, 0, 1)
+        track.correct_elevation(votes.similarities[:, :, index], owners, 0, votes.elevations_deg)
         self.reset_candidates()
 
 
-def _assign_cells(
-    log_ratios: FloatArray, total: FloatArray, peaks: FloatArray, indices: IntArray
-) -> IntArray:
-    """Each cell's owner: a track's row, then the best other direction, then none.
-
-    `peaks` and `indices` are the tracks' in `total`, the sum of all cells.
-    """
-    best = total.argmax()
-    is_tracked = (((indices - best + 2) % AZIMUTH_COUNT <= 4) & (peaks > 0)).any()
-    claims = log_ratios.T.take([*indices, best, best], axis=0)
-    claims[-1] = TRACKER.claim_threshold
-    if is_tracked:
-        claims[-2] = -np.inf
-    strongest = claims[np.append(peaks, -np.inf if is_tracked else total[best]).argmax()]
-    np.add(strongest, TRACKER.claim_bonus, out=strongest, where=strongest > claims[-1])
-    return np.asarray(claims.argmax(axis=0))
-
-
-def _test_hold(track: TrackRow, evidence: float) -> bool:
-    score = math.exp(-STEP_S / TRACKER.hold_memory_s) * track["hold_score"]
-    score += evidence - TRACKER.hold_drift
-    track["hold_score"] = min(max(score, 0), TRACKER.hold_threshold)
-    return bool(score > TRACKER.hold_threshold)
-
-
-def _test_onset(track: TrackRow, evidence: float) -> int:
-    """How many steps ago a sound began, or 0."""
-    track["onset_steps"] = track["onset_steps"] + 1 if track["onset_score"] else 1
-    track["onset_score"] = max(track["onset_score"] + evidence - TRACKER.onset_drift, 0)
-    if track["onset_score"] <= TRACKER.resume_threshold:
-        return 0
-    track["onset_score"] = 0
-    return int(track["onset_steps"])
-
-
-def _predict_leakage(track: TrackRow, evidence: float, unclaimed: FloatArray) -> FloatArray:
-    """Learn from one step, and return the part of `unclaimed` that the track may cause."""
-    decay = math.exp(-STEP_S / TRACKER.leakage_memory_s)
-    track["leakage"] = decay * track["leakage"] + np.maximum(unclaimed, 0)
-    track["total_evidence"] = decay * track["total_evidence"] + evidence
-    ratios = TRACKER.leakage_margin / float(track["total_evidence"]) * track["leakage"]
-    return np.asarray(evidence * np.maximum(ratios, TRACKER.reflection_ratio))
-
-
-def _is_alias(track: TrackRow, index: int) -> bool:
-    """Whether the track is young, and its own cells also fit the direction at grid `index`."""
-    fits = track["profile"][index] > TRACKER.min_alias_ratio * track["profile"].max()
-    return bool(fits and track["age_s"] < TRACKER.max_correction_age_s)
-
-
-def _accumulate_candidates(
-    candidates: FloatArray,
-    tracks: TrackTable,
-    unclaimed: FloatArray,
-    total: FloatArray,
-    strongest: float,
-    leakage: FloatArray,
-) -> None:
-    onset, masked, onset_steps, recent = (candidates[row] for row in range(4))
-    onset_steps[:] = np.where(onset, onset_steps + 1, 1)
-    np.maximum(onset + unclaimed - leakage - TRACKER.onset_drift, 0, out=onset)
-    floor = np.maximum(leakage, TRACKER.masked_reflection_ratio * strongest)
-    masked *= math.exp(-STEP_S / TRACKER.masked_memory_s)
-    masked += np.maximum(unclaimed - floor - TRACKER.masked_drift, 0)
-    recent *= math.exp(-STEP_S / TRACKER.max_onset_delay_s)
-    recent += total
-    radii_deg = TRACKER.min_separation_deg + 1.5 * np.sqrt(tracks["azimuth_variance"])
-    radii_deg = np.minimum(radii_deg, AZIMUTH_STEP_DEG * (GATE_STEPS - 1.5))
-    distances_deg = np.abs(wrap_degrees(AZIMUTHS_DEG[:, None] - tracks["azimuth_deg"]))
-    candidates[:2] *= (distances_deg > radii_deg).all(axis=1)
-
-
-def _find_candidate(candidates: FloatArray, force: bool) -> int:
-    """The grid index of a new source, or -1."""
-    onset_peak, masked_peak = candidates[:2].max(axis=1).tolist()
-    if onset_peak > (TRACKER.forced_track_threshold if force else TRACKER.new_track_threshold):
-        return _resolve_alias(candidates[0], candidates[3])
-    excess = masked_peak - TRACKER.masked_threshold
-    if excess > 0 and excess > TRACKER.masked_over_mean * candidates[1].mean():
-        return _resolve_alias(candidates[1], candidates[3])
-    return -1
-
-
-@cache
-def _make_owner_matrix(track_count: int) -> FloatArray:
-    """(tracks + 1, owners): each track's cells, then unclaimed ones. Ownerless cells are in all."""
-    matrix = np.eye(track_count + 1, track_count + 2, dtype=np.float32)
-    matrix[:, -1] = 1
-    return matrix
+def _find_maximum(values: FloatArray) -> int:
+    """The index of the first maximum."""
+    best = 0
+    for index in range(values.shape[0]):
+        if values[index] > values[best]:
+            best = index
+    return best
 
 
 def _resolve_alias(scores: FloatArray, total: FloatArray) -> int:

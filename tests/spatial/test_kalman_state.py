@@ -1,13 +1,15 @@
 import numpy as np
+import pytest
 
 from aed_daemon.spatial.direction_votes import AZIMUTH_COUNT
-from aed_daemon.spatial.kalman_state import KALMAN_FIELDS, initialize_direction, predict_azimuths
+from aed_daemon.spatial.kalman_state import KalmanState
+
+pytestmark = pytest.mark.kernels
 
 
 def test_covariance_stays_positive_definite_without_measurements():
-    [track] = tracks = np.zeros(1, KALMAN_FIELDS)
-    initialize_direction(track, 10 * np.eye(AZIMUTH_COUNT)[0], 0)
+    track = KalmanState()
+    track.initialize_direction(10 * np.eye(AZIMUTH_COUNT, dtype=np.float32)[0], 0)
     for _ in range(200):
-        predict_azimuths(tracks, 0.1)
-        variances = track["azimuth_variance"], track["velocity_variance"]
-        assert track["cross_covariance"] ** 2 < np.prod(variances)
+        track.predict_azimuth(0.1)
+        assert track.cross_covariance**2 < track.azimuth_variance * track.velocity_variance

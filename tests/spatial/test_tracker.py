@@ -11,6 +11,8 @@ from aed_daemon.spatial.direction_votes import AZIMUTH_STEP_DEG, DirectionScorer
 from aed_daemon.spatial.tracker import STEP_S, DirectionTracker
 from tests.support.signals import GEOMETRY_SETTINGS, SAMPLE_RATE, add_source, generate_noise_burst
 
+pytestmark = pytest.mark.kernels
+
 STFT, NOISE_STD = Stft(SAMPLE_RATE), 1e-3
 
 
@@ -53,7 +55,7 @@ def test_each_direction_has_one_track_which_its_next_sound_resumes(rng):
     tracker, keys = run_tracker(compute_votes(rng, (0.1, 30), (0.4, -100), (0.7, 30)))
     assert list(dict.fromkeys(keys)) == [0, 1]
     assert keys[-1] == 0
-    assert tracker.tracks["azimuth_deg"] == pytest.approx([30, -100], abs=2)
+    assert [track.azimuth_deg for track in tracker.tracks] == pytest.approx([30, -100], abs=2)
 
 
 def test_a_track_follows_a_source_that_moves(rng):
@@ -61,11 +63,11 @@ def test_a_track_follows_a_source_that_moves(rng):
         compute_votes(rng, *((0.1 * index, 4 * index) for index in range(1, 9)))
     )
     [state] = tracker.tracks
-    assert state["azimuth_deg"] == pytest.approx(35, abs=5)
-    assert state["velocity_deg_s"] > 15
+    assert state.azimuth_deg == pytest.approx(35, abs=5)
+    assert state.velocity_deg_s > 15
 
 
 def test_a_turn_of_the_array_moves_its_tracks(rng):
     tracker, _ = run_tracker(compute_votes(rng, (0.1, 30)))
     tracker.rotate_tracks(make_yaw_rotation(50).T)
-    assert tracker.tracks[0]["azimuth_deg"] == pytest.approx(-20, abs=2)
+    assert tracker.tracks[0].azimuth_deg == pytest.approx(-20, abs=2)
