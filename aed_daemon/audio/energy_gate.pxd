@@ -14,4 +14,6 @@ cdef class EnergyGate:
     @cython.locals(peak=float)
     cpdef bint is_triggered(self, const float[::1] samples, Py_ssize_t first_index) noexcept nogil
 
+    @cython.locals(outputs=cython.float[8], earlier_outputs=cython.float[8])
+    @cython.locals(energies=cython.float[8])
     cdef void _filter_block(self, const float[::1] samples, Py_ssize_t first_index) noexcept nogil

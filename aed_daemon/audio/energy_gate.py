@@ -60,16 +60,21 @@ class EnergyGate:
 
     def _filter_block(self, samples: Sequence[float], first_index: int) -> None:
         """The first difference keeps a fan's rumble out of the higher bands."""
-        for band in range(BAND_COUNT):
-            self._energies[band] = 0
+        # Local copies stay in registers.
+        outputs = self._outputs
+        earlier_outputs = self._earlier_outputs
+        energies = [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]
         for index in range(self._block_samples):
             sample = samples[first_index + index * self._channel_count]
             difference = sample - self._last_sample
             excitation = difference - self._earlier_difference
             self._earlier_difference = self._last_difference
             self._last_sample, self._last_difference = sample, difference
-            for band in range(BAND_COUNT):
-                output = excitation + self._second_gains[band] * self._earlier_outputs[band]
-                output += self._first_gains[band] * self._outputs[band]
-                self._earlier_outputs[band], self._outputs[band] = self._outputs[band], output
-                self._energies[band] += output * output
+            for band in range(8):  # a literal BAND_COUNT, so that the loop is unrolled
+                output = excitation + self._second_gains[band] * earlier_outputs[band]
+                output += self._first_gains[band] * outputs[band]
+                earlier_outputs[band], outputs[band] = outputs[band], output
+                energies[band] += output * output
+        self._outputs = outputs
+        self._earlier_outputs = earlier_outputs
+        self._energies = energies
