@@ -135,7 +135,7 @@ class RetrainingManager:
         store = self.checkpoint_store
         async with self._open_transaction() as transaction:
             await self.disk_worker.submit(edit, transaction)
-            training, outcome = await self._train_model(transaction)
+            training, outcome = await self._train_model(transaction, is_lesson=operation == "train")
             changes = tuple(transaction.changes)
             checkpoint = Checkpoint(store.next_revision, operation, changes, training)
             await self._commit_checkpoints(transaction, *store.index.checkpoints, checkpoint)
@@ -208,12 +208,18 @@ class RetrainingManager:
     ) -> None:
         await self.disk_worker.submit(transaction.commit_checkpoints, checkpoints)
 
-    async def _train_model(self, transaction: ExampleTransaction) -> tuple[TrainingRecord, Reply]:
+    async def _train_model(
+        self, transaction: ExampleTransaction, is_lesson: bool = False
+    ) -> tuple[TrainingRecord, Reply]:
         """Trains on the transaction's active files, and stores the model for the next commit."""
         start_time, submit, store = time.monotonic(), self.disk_worker.submit, self.checkpoint_store
         base_model, settings = self._configuration.base_model, self._configuration.settings
         base_path, draft_path = store.directory / "base.aed", store.directory / "draft.aed"
         result, model_number = TrainingSuccess([], []), None
+        base_digest = await submit(compute_model_digest, base_model)
+        previous, previous_path = store.latest_checkpoint.training, None
+        if is_lesson and previous.base_digest == base_digest and previous.model_number is not None:
+            previous_path = str(store.get_model_path(previous.model_number))
         if files := await submit(transaction.list_active_files):
             await submit(create_directory, store.directory)
             await submit(base_model.save, base_path)  # its own file may have changed since loading
@@ -223,13 +229,13 @@ class RetrainingManager:
                 str(base_path),
                 str(draft_path),
                 settings,
+                previous_path,
             )
             result = await train_in_subprocess(request, self._set_progress)
         if result.classes:
             model_number = store.next_revision
             await submit(load_model, draft_path, settings.classifier)  # validates it
             await submit(move_file, draft_path, store.get_model_path(model_number))
-        base_digest = await submit(compute_model_digest, base_model)
         return TrainingRecord(base_digest, tuple(files), model_number, result.skipped_files), {
             "kind": "trained",
             "classes": [class_result.to_dict() for class_result in result.classes],

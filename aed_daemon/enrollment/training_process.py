@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -22,6 +23,8 @@ class TrainingRequest(msgspec.Struct, frozen=True):
     base_model_path: str
     output_path: str
     settings: Settings
+    # The base model with earlier examples added. If they all remain, only the new ones are added.
+    previous_model_path: str | None = None
 
 
 class TrainingProgress(msgspec.Struct, frozen=True, tag=True):
@@ -69,7 +72,7 @@ def _run_training(request: TrainingRequest) -> TrainingSuccess:
     from aed_daemon.datasets.discovery import find_sources, list_audio_files
     from aed_daemon.datasets.loader import read_sources
     from aed_daemon.training.cross_validation import MIN_EXAMPLES_PER_CLASS
-    from aed_daemon.training.trainer import filter_new_examples, train_model
+    from aed_daemon.training.trainer import can_extend_model, filter_new_examples, train_model
 
     def report_progress(stage: str, fraction: float) -> None:
         _send_to_parent(TrainingProgress(stage, fraction))
@@ -103,6 +106,11 @@ def _run_training(request: TrainingRequest) -> TrainingSuccess:
     )
     if not (examples := [e for e in examples if e.label.casefold() not in small_classes]):
         return TrainingSuccess([], advice, skipped_files)
+    if request.previous_model_path:
+        with suppress(UserError):  # A missing or damaged one is rebuilt from all examples.
+            previous = load_model(Path(request.previous_model_path), settings.classifier)
+            if can_extend_model(previous, base_model, examples):
+                base_model = previous
     result = train_model(
         examples,
         noise=[recording for dataset in datasets.values() for recording in dataset.noise],

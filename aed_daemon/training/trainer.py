@@ -94,6 +94,12 @@ def filter_new_examples(examples: Sequence[Example], base_model: Model | None) -
     return [example for example in examples if _compute_example_digest(example) not in digests]
 
 
+def can_extend_model(model: Model, base_model: Model, examples: Sequence[Example]) -> bool:
+    """Whether what `model` adds to `base_model` is some, but not all, of `examples`."""
+    added = _get_example_digests(model) - _get_example_digests(base_model)
+    return added < set(map(_compute_example_digest, examples))
+
+
 def choose_classifier(
     name: str | None,
     base_model: Model | None,
