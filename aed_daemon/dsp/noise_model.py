@@ -108,7 +108,8 @@ def smooth_half_octaves(power: FloatArray) -> FloatArray:
     bin_count = power.shape[-1]
     edges = [edge for edge in map(hz_to_bin, NOISE.half_octave_edges_hz) if edge < 0.9 * bin_count]
     widths = np.diff([*edges, bin_count])
-    return np.repeat(np.add.reduceat(power, edges, axis=-1) / widths + 1e-30, widths, axis=-1)
+    means = np.add.reduceat(power, edges, axis=-1) / widths + 1e-30
+    return np.asarray(np.repeat(means, widths, axis=-1))
 
 
 def _find_quiet_frames(blocks: FloatArray, width: int, min_psd: FloatArray) -> BoolArray:
