@@ -73,9 +73,9 @@ def transform_frames(
         frames = np.empty((channel_count, chunk.shape[1], len(window)), np.float32)
         window_frames(audio[:, start * hop :], window, frames)
         # Unscaled, numpy would work in float64, several times more slowly.
-        if bin_count == hop + 1:
+        if bin_count == hop + 1 and chunk.shape[1] == chunk_frames:
             np.fft.rfft(frames, norm="ortho", out=chunk)
-        else:
+        else:  # With a contiguous output, numpy transforms several channels at once.
             chunk[:] = np.fft.rfft(frames, norm="ortho")[..., :bin_count]
     return out
 
