@@ -18,6 +18,7 @@ from dataclasses import replace
 from aed_daemon.alarms.stage import AlarmStage
 from aed_daemon.analysis.stage import analyze_segment
 from aed_daemon.analysis.track_evidence import TrackEvidence
+from aed_daemon.analysis.voice import measure_voice
 from aed_daemon.array_types import FloatArray
 from aed_daemon.baselines.sliding_window_detector import SlidingWindowDetector, require_bosf
 from aed_daemon.classification.model import Model
@@ -28,6 +29,7 @@ from aed_daemon.dsp.stft import seconds_to_frames
 from aed_daemon.events.decision import Decision, EventOutput
 from aed_daemon.events.mutes import Mute
 from aed_daemon.events.stage import EventStage
+from aed_daemon.features.voice import Voice
 from aed_daemon.frontend.frames import TICK_FRAMES, Frames, find_next_grid_frame
 from aed_daemon.frontend.pose_buffer import Pose
 from aed_daemon.frontend.stage import FrontendStage
@@ -248,9 +250,9 @@ class Pipeline:
             self._create_detection()
             self._restart_stages()
 
-    def filter_message(self, message: Message) -> list[Message]:
+    def filter_message(self, message: Message, voice: Voice | None = None) -> list[Message]:
         """What to publish for each message, in order: `[ignore]` and mutes apply here."""
-        return self.events.publication.filter_message(message, self.settings.ignore)
+        return self.events.publication.filter_message(message, self.settings.ignore, voice)
 
     def get_health(self) -> Health:
         self._reported_state = state = self._get_health_state()
@@ -297,7 +299,7 @@ class InlinePipeline:
                 yield from self._pipeline.filter_message(output)
                 continue
             analysis = analyze_segment(output, self._model, self._settings, evidence=self._evidence)
-            for message in self._pipeline.filter_message(analysis):
+            for message in self._pipeline.filter_message(analysis, measure_voice(output, analysis)):
                 self._observe_decision(message, output)
                 yield message
 

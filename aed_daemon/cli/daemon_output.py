@@ -99,5 +99,8 @@ def print_status(status: dict[str, Any]) -> None:
 
 def format_ignore_rules(ignore: dict[str, Any]) -> str:
     sectors = [f"{first:g}° to {last:g}°" for first, last in ignore["sectors_deg"]]
+    sectors += [
+        f"{first:g}° to {last:g}° in the world" for first, last in ignore["world_sectors_deg"]
+    ]
     limits = [f"{key} = {value:g}" for key, value in ignore.items() if isinstance(value, float)]
     return ", ".join([*ignore["classes"], *sectors, *limits]) or "nothing"

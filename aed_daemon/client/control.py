@@ -2,7 +2,6 @@
 
 import json
 import socket
-import time
 from collections.abc import Awaitable, Iterable
 from functools import partial
 from pathlib import Path
@@ -63,10 +62,20 @@ class _ControlBase(Generic[ReplyT]):
         return self.request("moving", seconds=seconds)
 
     def ignore(
-        self, *classes: str, sectors_deg: Iterable[tuple[float, float]] = (), clear: bool = False
+        self,
+        *classes: str,
+        sectors_deg: Iterable[tuple[float, float]] = (),
+        world_sectors_deg: Iterable[tuple[float, float]] = (),
+        clear: bool = False,
     ) -> ReplyT:
         """Adds ignore rules; `clear` first removes those of earlier commands."""
-        return self.request("ignore", classes=classes, sectors_deg=list(sectors_deg), clear=clear)
+        return self.request(
+            "ignore",
+            classes=classes,
+            sectors_deg=list(sectors_deg),
+            world_sectors_deg=list(world_sectors_deg),
+            clear=clear,
+        )
 
     def close(self) -> None:
         """Closes the connection of `send_pose`. The next pose opens another."""
@@ -89,12 +98,18 @@ class Control(_ControlBase[Reply]):
     def request(self, command: str, /, **arguments: object) -> Reply:
         return self._send_request({"command": command, **arguments})
 
-    def send_pose(self, quaternion: Iterable[float], unix_time: float | None = None) -> None:
+    def send_pose(
+        self,
+        quaternion: Iterable[float],
+        unix_time: float | None = None,
+        position: Iterable[float] | None = None,
+    ) -> None:
         """Reports the array's orientation in the world as (x, y, z, w), at `unix_time` or now.
 
+        `position` is the array's (x, y, z) in that frame, in metres.
         It does not block. After a DaemonUnavailableError, the next call reconnects.
         """
-        self._poses.send_pose(quaternion, time.time() if unix_time is None else unix_time)
+        self._poses.send_pose(quaternion, unix_time, position)
 
 
 class AsyncControl(_ControlBase[Awaitable[Reply]]):
@@ -105,8 +120,13 @@ class AsyncControl(_ControlBase[Awaitable[Reply]]):
 
         return asyncio.to_thread(self._send_request, {"command": command, **arguments})
 
-    async def send_pose(self, quaternion: Iterable[float], unix_time: float | None = None) -> None:
-        self._poses.send_pose(quaternion, time.time() if unix_time is None else unix_time)
+    async def send_pose(
+        self,
+        quaternion: Iterable[float],
+        unix_time: float | None = None,
+        position: Iterable[float] | None = None,
+    ) -> None:
+        self._poses.send_pose(quaternion, unix_time, position)
 
 
 def _connect_socket(paths: list[Path], timeout_s: float) -> socket.socket:

@@ -3,6 +3,7 @@
 import json
 import math
 import socket
+import time
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -18,12 +19,16 @@ class PoseStream:
         self._connection: socket.socket | None = None
         self._partial_reply = b""
 
-    def send_pose(self, quaternion: Iterable[float], unix_time: float) -> None:
-        # JSON has no NaN. The daemon takes null in its place, and reports it in `health`.
-        time, *values = (float(x) if math.isfinite(x) else None for x in (unix_time, *quaternion))
-        if len(values) != 4:
-            raise RequestError(f"quaternion must be (x, y, z, w), got {len(values)} values")
-        request = json.dumps({"command": "pose", "time": time, "quaternion": values})
+    def send_pose(
+        self, quaternion: Iterable[float], unix_time: float | None, position: Iterable[float] | None
+    ) -> None:
+        fields = {
+            "time": _encode_number(time.time() if unix_time is None else unix_time),
+            "quaternion": _encode_vector("quaternion", "xyzw", quaternion),
+        }
+        if position is not None:
+            fields["position"] = _encode_vector("position", "xyz", position)
+        request = json.dumps({"command": "pose", **fields})
         if self._connection is None:
             self._connection, self._partial_reply = self._connect_socket(), b""
             self._connection.setblocking(False)
@@ -48,3 +53,14 @@ class PoseStream:
         for reply in map(json.loads, lines):
             if not reply["ok"]:
                 raise parse_error_reply(reply)
+
+
+def _encode_number(value: float) -> float | None:
+    """JSON has no NaN. The daemon takes null in its place, and reports it in `health`."""
+    return float(value) if math.isfinite(value) else None
+
+
+def _encode_vector(name: str, axes: str, values: Iterable[float]) -> list[float | None]:
+    if len(encoded := [_encode_number(value) for value in values]) != len(axes):
+        raise RequestError(f"{name} must be ({', '.join(axes)}), got {len(encoded)} values")
+    return encoded

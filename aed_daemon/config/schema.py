@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, field
 
 from aed_daemon.errors import ConfigurationError
-from aed_daemon.protocol.messages import DEFAULT_ENDPOINT
+from aed_daemon.protocol.messages import DEFAULT_ENDPOINT, ClassifiedMessage, Track
 
 MAX_MICROPHONES = 16
 DEFAULT_CHANNEL_COUNT, MAX_INPUT_CHANNELS = 6, 64
@@ -130,23 +130,32 @@ class IgnoreSettings(SettingsSection, frozen=True):
     sectors_deg: tuple[tuple[Degrees, Degrees], ...] = ()
     min_level_db: Decibels | None = None
     min_snr_db: Decibels | None = None
+    world_sectors_deg: tuple[tuple[Degrees, Degrees], ...] = ()
 
-    def matches_event(
-        self, label: str, azimuth_deg: float | None, level_db: float | None, snr_db: float | None
-    ) -> bool:
-        """A sector runs counter-clockwise from its first angle to its second."""
+    def matches_message(self, message: ClassifiedMessage | Track, snr_db: float | None) -> bool:
         is_below_minimum = any(
             value is not None and minimum is not None and value < minimum
-            for value, minimum in ((level_db, self.min_level_db), (snr_db, self.min_snr_db))
+            for value, minimum in (
+                (message.level_db, self.min_level_db),
+                (snr_db, self.min_snr_db),
+            )
         )
         return (
             is_below_minimum
-            or label in self.classes
-            or any(
-                azimuth_deg is not None
-                and (last - first >= 360 or (azimuth_deg - first) % 360 <= (last - first) % 360)
-                for first, last in self.sectors_deg
+            or message.label in self.classes
+            or self.matches_direction(message.azimuth_deg, message.world_azimuth_deg)
+        )
+
+    def matches_direction(self, azimuth_deg: float | None, world_azimuth_deg: float | None) -> bool:
+        """A sector runs counter-clockwise from its first angle to its second."""
+        return any(
+            last - first >= 360 or (angle_deg - first) % 360 <= (last - first) % 360
+            for angle_deg, sectors_deg in (
+                (azimuth_deg, self.sectors_deg),
+                (world_azimuth_deg, self.world_sectors_deg),
             )
+            if angle_deg is not None
+            for first, last in sectors_deg
         )
 
 

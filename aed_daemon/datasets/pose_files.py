@@ -1,4 +1,4 @@
-"""Pose files: CSV tables of orientations, with the hints that `aed record` received."""
+"""Pose files: CSV tables of poses, with the hints that `aed record` received."""
 
 import csv
 import io
@@ -29,8 +29,11 @@ from aed_daemon.text_files import read_text_file
 
 POSE_SUFFIX = ".pose.csv"
 POSE_COLUMNS = ("time", "qx", "qy", "qz", "qw")
-RECORDED_HEADER = ",".join((*POSE_COLUMNS, "received", "command", "seconds", "labels")) + "\n"
-MAX_BYTES = 256 << 20  # three hours at 200 Hz, as `aed record` writes them
+POSITION_COLUMNS = ("x", "y", "z")
+RECORDED_HEADER = (
+    ",".join((*POSE_COLUMNS, "received", "command", "seconds", "labels", *POSITION_COLUMNS)) + "\n"
+)
+MAX_BYTES = 256 << 20  # two hours at 200 Hz, as `aed record` writes them
 # A greater time is a Unix time: this is over three years of audio.
 MAX_TIME_S = 1e8
 HINT_KINDS: dict[str, HintKind] = {"mute": "mute", "moving": "moving"}
@@ -40,25 +43,30 @@ LINE_PATTERN = re.compile(r"([^\n\r\v\f\x1c-\x1e\x85\u2028\u2029]*)(?:\r\n|.|\Z)
 
 
 class InputTable:
-    """Iterates in the order of reception. A pose takes 48 bytes here, and 300 as an object."""
+    """Iterates in the order of reception. A pose takes 80 bytes here, and 300 as an object."""
+
+    ROW_LENGTH = 10
 
     def __init__(self, inputs: Iterable[RobotInput]) -> None:
         values, self._hints = array("d"), dict[int, Hint]()
         for index, robot_input in enumerate(inputs):
             if isinstance(robot_input, Hint):
                 self._hints[index] = robot_input
-                values.extend([robot_input.received_s] + [0.0] * len(POSE_COLUMNS))
+                row = [robot_input.received_s]
             else:
-                values.extend([robot_input.received_s, robot_input.time_s, *robot_input.quaternion])
-        self._rows = np.frombuffer(values).reshape(-1, 1 + len(POSE_COLUMNS))
+                time_s, quaternion, received_s, position = robot_input
+                row = [received_s, time_s, len(position), *quaternion, *position]
+            values.extend(row + [0.0] * (self.ROW_LENGTH - len(row)))
+        self._rows = np.frombuffer(values).reshape(-1, self.ROW_LENGTH)
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __iter__(self) -> Iterator[RobotInput]:
         for index in map(int, np.argsort(self._rows[:, 0], kind="stable")):
-            received_s, time_s, *quaternion = self._rows[index].tolist()
-            yield self._hints.get(index) or Pose(time_s, tuple(quaternion), received_s)
+            received_s, time_s, axis_count, *values = self._rows[index].tolist()
+            position = tuple(values[4:]) if axis_count else ()
+            yield self._hints.get(index) or Pose(time_s, tuple(values[:4]), received_s, position)
 
 
 def format_inputs(inputs: Iterable[RobotInput]) -> str:
@@ -66,10 +74,12 @@ def format_inputs(inputs: Iterable[RobotInput]) -> str:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     for each in inputs:
         if isinstance(each, Pose):
-            writer.writerow([each.time_s, *each.quaternion, each.received_s, "", "", ""])
+            cells = [each.time_s, *each.quaternion, each.received_s, "", "", ""]
+            writer.writerow([*cells, *(each.position or ("", "", ""))])
         else:
             time_s, labels = each.received_s, json.dumps(each.labels) if each.labels else ""
-            writer.writerow([time_s, "", "", "", "", time_s, each.kind, each.duration_s, labels])
+            cells = [time_s, "", "", "", "", time_s, each.kind, each.duration_s, labels]
+            writer.writerow([*cells, "", "", ""])
     return text.getvalue()
 
 
@@ -99,6 +109,7 @@ def _parse_table(text: str) -> Iterator[RobotInput]:
     header_index, separator, titles = _find_header([line for _, line in first_lines])
     header = first_lines[header_index][1]
     is_milliseconds = bool(re.search(r"(?i)time[ _(\[]+ms", header))
+    _check_position_units(_split_cells(header.lstrip("# ").lower(), separator))
     time_cells: dict[tuple[str, bool], tuple[int, str]] = {}  # the first of each number format
     for line_number, line in chain(first_lines[header_index + 1 :], lines):
         cells = _split_cells(line, separator)
@@ -127,10 +138,16 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
     for index, line in enumerate(lines):
         for separator in SEPARATORS:
             cells = _split_cells(line.lstrip("# ").lower(), separator)
-            titles = [re.sub(r"[(\[].*|_m?s$|[^a-z]", "", cell) for cell in cells]
+            titles = [re.sub(r"[(\[].*|_m?s$|[_ ]m$|[^a-z]", "", cell) for cell in cells]
             if all(titles.count(column) == 1 for column in POSE_COLUMNS):
                 return index, separator, titles
     raise ValueError(f"expected a header with each of the columns {','.join(POSE_COLUMNS)} once")
+
+
+def _check_position_units(titles: list[str]) -> None:
+    for title in titles:
+        if re.fullmatch(r"[xyz][ _(\[]+(mm|cm|km|in|ft)[)\]]?", title):
+            raise ValueError(f"positions must be in metres, but a column is titled {title!r}")
 
 
 def _split_cells(line: str, separator: str) -> list[str]:
@@ -149,7 +166,11 @@ def _parse_row(row: dict[str, str], is_milliseconds: bool) -> RobotInput:
         raise ValueError("times must be seconds from the start of the audio")
     if not (command := row.get("command", "").lower()):
         quaternion = tuple(_parse_number(row, column) for column in POSE_COLUMNS[1:])
-        return Pose(time_s, quaternion, received_s)
+        if not (row.get("x") or row.get("y")):
+            return Pose(time_s, quaternion, received_s)
+        z_m = _parse_number(row, "z") if "z" in row else 0.0
+        position = _parse_number(row, "x"), _parse_number(row, "y"), z_m
+        return Pose(time_s, quaternion, received_s, position)
     if command not in HINT_KINDS:
         raise ValueError(f"`command` must be mute or moving, got {command!r}")
     if not (

@@ -1,4 +1,4 @@
-"""The last step before publication: applies `[ignore]` and mutes with labels, and labels tracks.
+"""The last step before publication: applies `[ignore]` and mutes with labels, and names talkers.
 
 These rules need each sound's label, so they follow the analysis.
 """
@@ -9,7 +9,11 @@ from dataclasses import dataclass, replace
 from aed_daemon.config.schema import IgnoreSettings
 from aed_daemon.events.decision import INITIAL_SOURCE_ID, SourceUpdate, make_initial_track
 from aed_daemon.events.mutes import MuteSchedule
+from aed_daemon.events.talkers import TalkerRegistry
+from aed_daemon.features.voice import Voice
 from aed_daemon.protocol.messages import (
+    HIDDEN_END_REASONS,
+    SPEECH_LABEL,
     UNKNOWN_LABEL,
     ClassifiedMessage,
     Event,
@@ -36,6 +40,8 @@ class _TrackState:
     analysis: ClassifiedMessage | None = None  # the newest of its events
     is_muted: bool | None = None  # as that event is
     is_published: bool = False
+    report: Track | None = None  # the newest
+    talker_id: int | None = None
 
 
 class PublicationFilter:
@@ -45,8 +51,11 @@ class PublicationFilter:
         self._mutes = mutes
         self._muted_events: dict[int, _MutedEvent] = {}  # by id
         self._tracks: dict[int, _TrackState] = {}
+        self._talkers = TalkerRegistry()
 
-    def filter_message(self, message: Message, ignore: IgnoreSettings) -> list[Message]:
+    def filter_message(
+        self, message: Message, ignore: IgnoreSettings, voice: Voice | None = None
+    ) -> list[Message]:
         match message:
             case Onset() if labels := self._mutes.find_labels(message.onset):
                 self._muted_events[message.id] = _MutedEvent(labels, message)
@@ -65,7 +74,8 @@ class PublicationFilter:
                 track = make_initial_track(state.analysis.onset, message.stream_time, True)
                 return [*self._filter_track(track, ignore), message]
             case ClassifiedMessage():
-                return self._filter_analysis(message, ignore)
+                messages = self._filter_analysis(message, ignore)
+                return [self._name_talker(filtered, voice) for filtered in messages]
             case Track():
                 return self._filter_track(message, ignore)
         return [message]
@@ -93,9 +103,7 @@ class PublicationFilter:
                     if is_muted and onset
                     else _prepend_onset(onset, replace(message, end_reason="muted"))
                 )
-            if ignore.matches_event(
-                message.label, message.azimuth_deg, message.level_db, message.snr_db
-            ):
+            if ignore.matches_message(message, message.snr_db):
                 message = replace(message, end_reason="ignored")
         if is_muted:
             return []
@@ -103,10 +111,23 @@ class PublicationFilter:
             muted.held_onset = None
         return _prepend_onset(onset, message)
 
+    def _name_talker(self, message: Message, voice: Voice | None) -> Message:
+        """A hidden event has no talker, and its voice is not remembered."""
+        if not (
+            voice and isinstance(message, ClassifiedMessage) and SPEECH_LABEL in message.labels
+        ):
+            return message
+        if isinstance(message, Event) and message.end_reason in HIDDEN_END_REASONS:
+            return message
+        state = self._tracks.get(message.track_id or 0, _TrackState())
+        talker_id = self._talkers.identify_talker(message, voice, state.report)
+        state.talker_id = talker_id or state.talker_id
+        return replace(message, talker_id=talker_id)
+
     def _filter_track(self, track: Track, ignore: IgnoreSettings) -> list[Message]:
         """A track that becomes muted or ignored ends."""
         state, snr_db = self._tracks.setdefault(track.track_id, _TrackState()), None
-        analysis, is_muted = state.analysis, state.is_muted
+        analysis, is_muted, state.report = state.analysis, state.is_muted, track
         if analysis and track.label in (UNKNOWN_LABEL, analysis.label):
             snr_db = analysis.snr_db
             track = replace(
@@ -115,11 +136,12 @@ class PublicationFilter:
                 confidence=analysis.confidence,
                 other_labels=analysis.other_labels,
                 level_db=analysis.level_db,
+                talker_id=state.talker_id if SPEECH_LABEL in analysis.labels else None,
             )
         else:
             labels = self._mutes.find_labels(track.onset)
             is_muted = bool(labels) and track.label not in labels
-        is_ignored = ignore.matches_event(track.label, track.azimuth_deg, track.level_db, snr_db)
+        is_ignored = ignore.matches_message(track, snr_db)
         was_published = state.is_published
         state.is_published = track.active and not (is_muted or is_ignored)
         if not track.active:

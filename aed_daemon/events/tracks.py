@@ -1,7 +1,7 @@
 """The life cycle of tracks: which sources exist, and when each is reported."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
@@ -15,6 +15,7 @@ from aed_daemon.protocol.messages import UNKNOWN_LABEL, Track
 from aed_daemon.spatial.array_geometry import Angles, ArrayGeometry, make_unit_vectors, wrap_degrees
 from aed_daemon.spatial.array_rotation import compute_world_fields
 from aed_daemon.spatial.observation import MAX_PAUSE_FRAMES, Bearing, Observation
+from aed_daemon.spatial.triangulation import Triangulator
 
 HEARTBEAT_FRAMES = seconds_to_frames(TRACKS.max_report_interval_s) - TICK_FRAMES
 
@@ -31,6 +32,8 @@ class TrackRecord:
     alarm: AlarmObservation | None = None  # it gives the track its label, level and direction
     reported_frame: int | None = None
     reported_azimuth_deg: float = 0.0
+    is_measured: bool = False  # `bearing` was corrected since the last tick, not only predicted
+    triangulator: Triangulator = field(default_factory=Triangulator)
 
     @property
     def is_lost(self) -> bool:
@@ -95,7 +98,10 @@ class TrackRegistry:
             by_key[key].last_active_frame = now
         for track in self.records:
             if track.key is not None and track.key in observation.bearings:
-                track.bearing = observation.bearings[track.key]
+                old, track.bearing = track.bearing, observation.bearings[track.key]
+                track.is_measured |= (
+                    not old or track.bearing.azimuth_variance < old.azimuth_variance
+                )
             else:
                 track.key, track.bearing = None, track.bearing if self.geometry else None
         return by_key
@@ -113,6 +119,7 @@ class TrackRegistry:
         """The reports that are due at a tick. Tracks that have paused too long end."""
         reports = []
         for track in tuple(self.records):
+            self._triangulate_track(buffer, track, now)
             is_paused = not (track in sounding or track.is_steady or track.alarm)
             if is_paused and now - track.last_active_frame > track.max_pause_frames:
                 reports += self.end_track(buffer, track, now)
@@ -146,10 +153,10 @@ class TrackRegistry:
         assert track.id
         track.reported_frame, alarm = now, track.alarm
         track.reported_azimuth_deg = track.bearing.azimuth_deg if track.bearing else 0.0
-        angles = self.compute_angles(track.get_direction(buffer, now, now))
-        direction_fields: dict[str, Any] = angles._asdict() | compute_world_fields(
-            angles.azimuth_deg, angles.elevation_deg, buffer.get_orientation(now, now)
-        )
+        fields = self._get_direction_fields(buffer, track, now)
+        if location := track.triangulator.location:
+            fields["position_m"] = [round(value, 2) for value in location.position_m]
+            fields["position_std_m"] = round(location.std_m, 2)
         return Track(
             stream_time=round(buffer.get_frame_time(now), 6),
             track_id=track.id,
@@ -158,5 +165,23 @@ class TrackRegistry:
             label=alarm.label if alarm else UNKNOWN_LABEL,
             confidence=alarm.confidence if alarm else 0.0,
             level_db=round(alarm.level_db if alarm else power_to_db(track.power), 1),
-            **direction_fields,
+            **fields,
         )
+
+    def _get_direction_fields(
+        self, buffer: StftBuffer, track: TrackRecord, now: int
+    ) -> dict[str, Any]:
+        angles = self.compute_angles(track.get_direction(buffer, now, now))
+        return angles._asdict() | compute_world_fields(
+            angles.azimuth_deg, angles.elevation_deg, buffer.get_orientation(now, now)
+        )
+
+    def _triangulate_track(self, buffer: StftBuffer, track: TrackRecord, now: int) -> None:
+        is_measured, track.is_measured = track.is_measured, False
+        now_s = buffer.get_frame_time(now)
+        if is_measured and (origin := buffer.poses.get_position(now_s, now_s)) is not None:
+            fields = self._get_direction_fields(buffer, track, now)
+            if (azimuth_deg := fields["world_azimuth_deg"]) is not None:
+                track.triangulator.add_bearing(
+                    origin, azimuth_deg, fields["world_elevation_deg"] or 0
+                )

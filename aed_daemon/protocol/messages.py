@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 SCHEMA_VERSION = 1
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:5556"
 UNKNOWN_LABEL = "unknown"
+SPEECH_LABEL = "speech"
 # These come from a sound's temporal pattern, with any model.
 ALARM_LABELS = SMOKE_ALARM_LABEL, CO_ALARM_LABEL = "smoke_alarm", "co_alarm"
 # A timestamp further in the future than this proves a clock error.
@@ -87,6 +88,7 @@ class LabelledMessage(Message):
     confidence: float
     # The confidence of each further class that sounds within it. It never has the key `label`.
     other_labels: dict[str, float] = field(default_factory=dict, hash=False)
+    talker_id: int | None = None  # one person through pauses; None for other sounds
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -146,6 +148,8 @@ class Track(LabelledMessage):
     cone_deg: float | None = None
     world_azimuth_deg: float | None = None
     world_elevation_deg: float | None = None
+    position_m: list[float] | None = field(default=None, hash=False)  # [x, y, z] in the world
+    position_std_m: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

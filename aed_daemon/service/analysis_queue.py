@@ -13,9 +13,11 @@ from dataclasses import dataclass, field
 
 from aed_daemon.analysis.stage import NO_ACTIVITY, NO_DIRECTION, NO_LEVELS, analyze_segment
 from aed_daemon.analysis.track_evidence import TrackEvidence
+from aed_daemon.analysis.voice import measure_voice
 from aed_daemon.classification.model import Model
 from aed_daemon.config.schema import LimitSettings, Settings
 from aed_daemon.events.decision import Decision, KnownSound
+from aed_daemon.features.voice import Voice
 from aed_daemon.protocol.messages import UNKNOWN_LABEL, Event, Message
 from aed_daemon.service.health_monitor import HealthMonitor
 from aed_daemon.service.worker_thread import WorkerThread
@@ -38,7 +40,7 @@ class AnalysisJob:
 class AnalysisQueue:
     def __init__(
         self,
-        send_message: Callable[[Message, Decision | None], Awaitable[None]],
+        send_message: Callable[[Message, Decision | None, Voice | None], Awaitable[None]],
         health_monitor: HealthMonitor,
         limits: LimitSettings,
         *,
@@ -87,7 +89,7 @@ class AnalysisQueue:
 
     async def _process_item(self, item: AnalysisJob | Message) -> None:
         if isinstance(item, Message):
-            await self._send_message(item, None)
+            await self._send_message(item, None, None)
             return
         self._current_queued_at = item.queued_at
         if not (skip_reason := self._get_skip_reason(item)):
@@ -100,15 +102,15 @@ class AnalysisQueue:
             if result.cancel():
                 skip_reason = self._get_skip_reason(item, has_timed_out=True)
         if not skip_reason:
-            message, failures = result.result()
+            message, voice, failures = result.result()
         elif item.decision.kind == "event":
-            message, failures = _analyze_job(item, skip_reason)
+            message, voice, failures = _analyze_job(item, skip_reason)
         else:
             return
         for stage, traceback_text in failures.items():
             self._health_monitor.report_failure(stage, traceback_text)
         if message and not (failures.get("classification") and item.decision.kind != "event"):
-            await self._send_message(message, item.decision)
+            await self._send_message(message, item.decision, voice)
 
     def _get_skip_reason(self, job: AnalysisJob, *, has_timed_out: bool = False) -> str | None:
         """Why the job is not classified, which becomes its event's `unknown_reason`."""
@@ -136,7 +138,7 @@ class AnalysisQueue:
 
 def _analyze_job(
     job: AnalysisJob, skip_reason: str | None = None, evidence: TrackEvidence | None = None
-) -> tuple[Message | None, Failures]:
+) -> tuple[Message | None, Voice | None, Failures]:
     """Never raises, and returns a message for every event.
 
     With a `skip_reason` it is cheap enough for the event loop.
@@ -146,14 +148,17 @@ def _analyze_job(
     def record_failure(stage: str, _error: Exception) -> None:
         failures[stage] = traceback.format_exc()
 
+    message: Message | None = None
     try:
         message = analyze_segment(
             decision, job.model, job.settings, record_failure, skip_reason, evidence
         )
-        return message, failures
+        return message, measure_voice(decision, message), failures
     except Exception as error:
         record_failure("analysis", error)
-    return _make_empty_event(decision) if decision.kind == "event" else None, failures
+    if not message and decision.kind == "event":
+        message = _make_empty_event(decision)
+    return message, None, failures
 
 
 def _make_empty_event(decision: Decision) -> Event:

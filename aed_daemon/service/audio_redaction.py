@@ -12,6 +12,7 @@ from aed_daemon.config.schema import IgnoreSettings
 from aed_daemon.dsp.segment import MAX_EVENT_S
 from aed_daemon.protocol.messages import (
     HIDDEN_END_REASONS,
+    SPEECH_LABEL,
     UNKNOWN_LABEL,
     ClassifiedMessage,
     Event,
@@ -27,7 +28,6 @@ from aed_daemon.spatial.separation import (
     compute_export_signal,
 )
 
-SPEECH_LABEL = "speech"
 # Longer than an event with its pre-roll and the wait for its analysis.
 HISTORY_S = 60.0
 # Each silenced span has a ramp of this length on its outside, which avoids a click.
@@ -137,7 +137,7 @@ def may_stream(update: ClassifiedMessage, ignore: IgnoreSettings, model: Model) 
     return not (
         ignore.classes
         or IGNORE_CLASS in model.example_counts
-        or ignore.matches_event(update.label, update.azimuth_deg, update.level_db, update.snr_db)
+        or ignore.matches_message(update, update.snr_db)
     )
 
 

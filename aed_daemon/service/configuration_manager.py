@@ -120,6 +120,7 @@ def merge_ignore_rules(first: IgnoreSettings, second: IgnoreSettings) -> IgnoreS
         first,
         classes=tuple(dict.fromkeys(first.classes + second.classes)),
         sectors_deg=tuple(dict.fromkeys(first.sectors_deg + second.sectors_deg)),
+        world_sectors_deg=tuple(dict.fromkeys(first.world_sectors_deg + second.world_sectors_deg)),
     )
 
 

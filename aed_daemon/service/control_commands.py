@@ -41,11 +41,13 @@ class PoseRequest(Request, frozen=True):
 
     time: float | None
     quaternion: Annotated[tuple[float | None, ...], Meta(min_length=4, max_length=4)]
+    position: Annotated[tuple[float | None, ...], Meta(min_length=3, max_length=3)] | None = None
 
 
 class IgnoreRequest(Request, frozen=True):
     classes: tuple[str, ...] = ()
     sectors_deg: tuple[tuple[Degrees, Degrees], ...] = ()
+    world_sectors_deg: tuple[tuple[Degrees, Degrees], ...] = ()
     clear: bool = False
 
 
@@ -68,9 +70,9 @@ class RobotCommands:
         return {"moving_s": request.seconds}
 
     def _handle_pose(self, request: PoseRequest) -> Reply:
-        values = (request.time, *request.quaternion)
-        unix_time, *quaternion = (math.nan if value is None else value for value in values)
-        self._daemon.add_pose(tuple(quaternion), unix_time)
+        values = (request.time, *request.quaternion, *(request.position or ()))
+        unix_time, *numbers = (math.nan if value is None else value for value in values)
+        self._daemon.add_pose(tuple(numbers[:4]), unix_time, tuple(numbers[4:]))
         return {}
 
 
@@ -124,13 +126,16 @@ class ControlCommands:
     def _handle_ignore(self, request: IgnoreRequest) -> Reply:
         configuration = self._configuration
         require_labels(request.classes, configuration.model)
-        if request.sectors_deg and not configuration.settings.array.positions:
+        has_sectors = request.sectors_deg or request.world_sectors_deg
+        if has_sectors and not configuration.settings.array.positions:
             raise UserError("events have no direction to ignore; set [array] positions")
         rules = merge_ignore_rules(
             IgnoreSettings() if request.clear else configuration.commanded_ignore,
-            IgnoreSettings(request.classes, request.sectors_deg),
+            IgnoreSettings(
+                request.classes, request.sectors_deg, world_sectors_deg=request.world_sectors_deg
+            ),
         )
-        if len(rules.sectors_deg) > MAX_SECTORS:
+        if len(rules.sectors_deg + rules.world_sectors_deg) > MAX_SECTORS:
             raise UserError(f"at most {MAX_SECTORS} sectors can be ignored; clear the old ones")
         configuration.set_commanded_ignore(rules)
         return {"ignore": msgspec.to_builtins(configuration.settings.ignore)}

@@ -15,6 +15,7 @@ from aed_daemon.audio.source import AudioSource
 from aed_daemon.classification.model import Model
 from aed_daemon.config.schema import Settings
 from aed_daemon.events.decision import Decision
+from aed_daemon.features.voice import Voice
 from aed_daemon.frontend.pose_buffer import Pose, Quaternion
 from aed_daemon.pipeline import Pipeline
 from aed_daemon.protocol.messages import EndReason, Event, Health, Message, MessageStamper, MessageT
@@ -127,13 +128,15 @@ class Daemon:
         self._hint_deadlines[kind] = time.monotonic() + seconds if seconds else 0.0
         self._apply_hints(kind)
 
-    def add_pose(self, quaternion: Quaternion, unix_time: float) -> None:
+    def add_pose(
+        self, quaternion: Quaternion, unix_time: float, position: tuple[float, ...]
+    ) -> None:
         """A pose is dropped while there is no audio, since stream time is then undefined."""
         if self._captured_at is not None and not self.health_monitor.outage_cause:
             age_s = time.time() - unix_time
             time_s = time.monotonic() - age_s - self._get_stream_origin()
             time_s = time_s if age_s > -MAX_POSE_LEAD_S else math.nan
-            self.apply_input(Pose(time_s, quaternion, self.pipeline.stream_time))
+            self.apply_input(Pose(time_s, quaternion, self.pipeline.stream_time, position))
 
     def get_hint_remaining_s(self, kind: HintKind) -> float:
         return max(0.0, self._hint_deadlines[kind] - time.monotonic())
@@ -154,9 +157,11 @@ class Daemon:
         is_source_active = time.monotonic() - self._source_active_at < STALL_TIMEOUT_S
         return is_source_active and not self._analysis_queue.is_hung
 
-    async def send_message(self, message: Message, decision: Decision | None = None) -> None:
+    async def send_message(
+        self, message: Message, decision: Decision | None = None, voice: Voice | None = None
+    ) -> None:
         """Stamps it, journals it if it is an event, then publishes it. Calls must not overlap."""
-        for stamped in map(self._stamp_message, self.pipeline.filter_message(message)):
+        for stamped in map(self._stamp_message, self.pipeline.filter_message(message, voice)):
             if isinstance(stamped, Event):
                 if self.journal:
                     await self.journal.append_event(stamped)

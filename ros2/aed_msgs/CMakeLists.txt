@@ -17,6 +17,7 @@ endforeach()
 
 find_package(ament_cmake REQUIRED)
 find_package(builtin_interfaces REQUIRED)
+find_package(geometry_msgs REQUIRED)
 find_package(rosidl_default_generators REQUIRED)
 find_package(std_msgs REQUIRED)
 
@@ -26,7 +27,7 @@ rosidl_generate_interfaces(${PROJECT_NAME}
   msg/SoundEvent.msg
   msg/SoundTrack.msg
   srv/Mute.srv
-  DEPENDENCIES builtin_interfaces std_msgs
+  DEPENDENCIES builtin_interfaces geometry_msgs std_msgs
 )
 
 ament_export_dependencies(rosidl_default_runtime)

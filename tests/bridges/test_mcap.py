@@ -21,7 +21,7 @@ from aed_daemon.bridges.mcap.rotating_log import RotatingLog
 from aed_daemon.client import Onset, Position
 from aed_daemon.errors import StorageError
 from tests.support.knock_scenes import render_knock_scene
-from tests.support.message_factories import make_event, make_health
+from tests.support.message_factories import make_event, make_health, make_track
 from tests.support.polling import wait_until
 from tests.support.processes import AED_COMMAND
 from tests.support.scripted_daemon import kill_process, make_scripted_message
@@ -150,6 +150,17 @@ def test_directions_are_foxglove_arrows_that_point_at_the_source(tmp_path):
         assert (text.text, entity.frame_id) == (label, "microphone_array")
     assert event.entities[0].timestamp.ToNanoseconds() == records[0].message.log_time == 100.5e9
     assert deletion.deletions[0].id == track.entities[0].id
+
+
+def test_a_position_is_a_sphere_in_the_world_frame(tmp_path):
+    located = make_track(position_m=[1.0, 2.0, 0.5], position_std_m=0.2)
+    write_replay_log(path := tmp_path / "log.mcap", make_track(), located)
+    with path.open("rb") as file:
+        reader = make_reader(file, decoder_factories=[DecoderFactory()])
+        (record,) = reader.iter_decoded_messages("/aed/positions")
+    (entity,) = record.decoded_message.entities
+    (sphere,) = entity.spheres
+    assert (entity.frame_id, sphere.pose.position.y, sphere.size.x) == ("world", 2, 0.4)
 
 
 def test_schemas_use_only_the_plain_types_that_viewers_parse(tmp_path):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from aed_daemon.config.loader import list_presets, load_settings
 from aed_daemon.config.schema import ArraySettings, Settings
 from aed_daemon.errors import UserError
+from tests.support.message_factories import make_track
 
 DEFAULT_TOML = list_presets()["default"].read_text()
 UNCOMMENTED = re.sub(r"^# (\w+ = )", r"\1", DEFAULT_TOML, flags=re.M)
@@ -113,7 +114,7 @@ def test_a_recording_may_lack_the_reference_channels():
 )
 def test_events_under_a_minimum_level_or_snr_are_ignored(tmp_path, level_db, snr_db, expected):
     ignore = load_toml(tmp_path, "[ignore]\nmin_level_db = -40\nmin_snr_db = 6").ignore
-    assert ignore.matches_event("knock", 0, level_db, snr_db) == expected
+    assert ignore.matches_message(make_track(level_db=level_db), snr_db) == expected
 
 
 @settings(max_examples=300)

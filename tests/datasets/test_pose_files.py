@@ -44,6 +44,8 @@ def test_a_file_is_read_as_users_save_it(tmp_path, text, encoding):
         (CLEAN + "2,5,0,0,0,1\n", "line 4.*more cells"),
         (CLEAN + "1799275717.1,0,0,0,1\n", "line 4.*from the start of the audio"),
         ("time;qx;qy;qz;qw\n0,5;0;0;0;1\n0.75;0;0;0;1\n1.500;0;0;0;1\n", "line 4.*thousands"),
+        ("time,qx,qy,qz,qw,x,y,z\n0,0,0,0,1,2,,0\n", "line 2.*`y` must be a number"),
+        ("time,qx,qy,qz,qw,x (mm),y (mm)\n0,0,0,0,1,2,0\n", "must be in metres"),
         (RECORDED_HEADER + "1,,,,,1,shout,2,\n", "mute or moving"),
         (RECORDED_HEADER + "1,,,,,1,mute,nan,\n", "`seconds`"),
     ],
@@ -53,12 +55,21 @@ def test_an_invalid_file_is_refused_with_its_cause(tmp_path, text, cause):
         read_text(tmp_path, text)
 
 
+@pytest.mark.parametrize(
+    ("titles", "cells"), [("x,y,z", "1,2,0"), ("Y (m),X (m)", "2,1"), ("x_m,y_m,z_m", "1,2,0")]
+)
+def test_a_position_is_optional_in_each_row(tmp_path, titles, cells):
+    text = f"time,qx,qy,qz,qw,{titles}\n0,0,0,0,1,{cells}\n1,0,0,0,1\n"
+    assert [pose.position for pose in read_text(tmp_path, text)] == [(1, 2, 0), ()]
+
+
 def test_recorded_inputs_are_read_back_exactly(tmp_path):
     inputs = [
         Pose(-1 / 7, (0.0, 0.6, 0.0, 0.8), 1 / 48_000),
         Hint(1 / 3, "mute", 2 / 3, ("glass, breaking", "=alarm")),
         Pose(math.nan, (math.nan, 0.0, 0.0, 1.0), 0.5),
         Hint(0.5, "moving", 0.0),
+        Pose(0.6, (0.0, 0.0, 0.0, 1.0), 0.7, (1 / 3, 0.0, -2.0)),
     ]
     assert repr(read_text(tmp_path, RECORDED_HEADER + format_inputs(inputs))) == repr(inputs)
 

@@ -152,6 +152,47 @@ def test_orientation_and_mount_give_the_world_direction(daemon, ros, parameter):
     assert rotation_deg == pytest.approx(100, abs=2)
 
 
+def test_odometry_gives_the_position_of_the_array_and_the_frame_of_points(daemon, ros):
+    ros.start_bridge(odometry_topic="/odom", mount_xyz="[0.5,0.0,1.2]")
+    probe = ros.start_probe("/aed/position", "/aed/tracks")
+    probe.send_command("orient", {"z": math.sqrt(0.5), "w": math.sqrt(0.5)})
+    daemon.start()
+    assert wait_until(daemon.get_position) == pytest.approx([5, 0.5, 1.2])
+    fields = {"talker_id": 3, "position_m": [1.0, 2.0, 0.5], "position_std_m": 0.25}
+    topics = "/aed/position", "/aed/tracks"
+    send_tracks_until(daemon, lambda: all(map(probe.get_messages, topics)), **fields)
+    point, track = (probe.get_messages(topic)[0] for topic in topics)
+    assert point["point"] == track["position"] == {"x": 1, "y": 2, "z": 0.5}
+    assert (point["header"]["frame_id"], track["position_std"], track["talker_id"]) == (
+        "map",
+        0.25,
+        3,
+    )
+
+
+def test_the_example_node_prefers_a_new_talker_to_a_television(daemon, ros):
+    def has_speed(speed, *tracks):
+        for fields in tracks:
+            daemon.send_track(**fields)
+        commands = probe.get_messages("/cmd_vel")
+        return commands and commands[-1]["twist"]["angular"]["z"] == speed
+
+    ros.start_bridge()
+    ros.start_node("turn_to_speaker")
+    probe = ros.start_probe("/cmd_vel")
+    daemon.start()
+    television = {"track_id": 1, "talker_id": 1, "azimuth_deg": 90.0, "age_s": 10.0}
+    caller = {"track_id": 2, "talker_id": 2, "azimuth_deg": -90.0}
+    wait_until(lambda: has_speed(0.8, television))
+    wait_until(lambda: has_speed(-0.8, caller, television))
+    wait_until(lambda: has_speed(0, caller | {"active": False}, television))
+    wait_until(lambda: has_speed(-0.8, caller | {"track_id": 3}))
+    # After a pause, a source that has talked for too long has a newer track than the caller.
+    daemon.send_track(**television | {"age_s": 40.0})
+    resumed = television | {"track_id": 4, "age_s": 0.0}
+    wait_until(lambda: has_speed(0, caller | {"track_id": 3, "active": False}, resumed))
+
+
 def test_event_audio_is_published_only_on_request(daemon, ros):
     def get_complete_stream():
         """Sounds repeat until one starts after the discovery of the topic."""
@@ -225,5 +266,5 @@ def test_the_launch_file_passes_declared_parameters_with_their_defaults():
         for param in launch.iter("param")
     }
     # As text, since launch refuses a list that mixes integers and floats.
-    passed["mount_rpy_deg"] = json.loads(passed["mount_rpy_deg"])
+    passed |= {name: json.loads(passed[name]) for name in ("mount_rpy_deg", "mount_xyz")}
     assert passed == {name: parameters[name][0] for name in passed}

@@ -41,6 +41,35 @@ async def test_poses_give_events_a_world_direction(harness):
     assert "pose" not in harness.join_health_reasons()
 
 
+async def test_a_world_sector_stays_on_its_source_when_the_robot_turns(harness):
+    reply = await harness.control.ignore(world_sectors_deg=[(90, 110)])
+    assert reply["ignore"]["world_sectors_deg"] == [[90, 110]]
+    for azimuth_deg, yaw_deg in (30, 70), (-40, 140), (100, 140):
+        audio = render_knock_scene(2.5, (1.5, "knock"), azimuth_deg=azimuth_deg)
+        quaternion = make_yaw_quaternion(yaw_deg)
+        await feed_with_poses(harness.daemon, harness.control, audio, lambda _, q=quaternion: q)
+    assert [event.end_reason for event in harness.get_published()] == [
+        "ignored",
+        "ignored",
+        "ended",
+    ]
+
+
+async def test_a_position_reaches_the_pipeline_and_an_invalid_one_gives_a_reason(harness):
+    await harness.feed_audio(render_knock_scene(1.5))
+    poses = asyncio.Queue()
+    harness.daemon.input_observers.append(poses.put_nowait)
+    await harness.control.send_pose((0, 0, 0, 1), position=(1, 2, 0.5))
+    assert (await poses.get()).position == (1, 2, 0.5)
+    await harness.feed_audio(render_knock_scene(0.5))
+    await harness.control.send_pose((0, 0, 0, 1), position=(1, math.nan, 0))
+    await poses.get()
+    await harness.feed_audio(render_knock_scene(1.1))
+    assert "pose: the position is not finite" in harness.join_health_reasons()
+    with pytest.raises(RequestError, match=r"position must be \(x, y, z\), got 2"):
+        await harness.control.send_pose((0, 0, 0, 1), position=(1, 2))
+
+
 async def test_a_non_finite_pose_gives_no_world_direction_and_a_reason(harness):
     audio = render_knock_scene(3, (1.5, "knock"))
     await feed_with_poses(harness.daemon, harness.control, audio, lambda _: (0, 0, math.nan, 1))

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import deque
 from pathlib import Path
 
 from aed_daemon.client import Control, Health, Robot, Track
@@ -70,6 +71,11 @@ class ScriptedDaemon(contextlib.ExitStack):
         fields = {"name": name, "azimuth_deg": azimuth_deg, "duration_s": duration_s}
         self._send_command("sound", fields)
 
+    def get_position(self):
+        """That of the newest pose, or None."""
+        print(json.dumps(["position", {}]), file=self.process.stdin)
+        return json.loads(self.process.stdout.readline())
+
     def read_journal(self):
         return list(Robot(self.endpoint).history())
 
@@ -111,8 +117,8 @@ class NoiseSource:
             sink.on_block(block, started_at + self.stream_time)
 
 
-def make_scripted_message(message_type, now_s, **fields):
-    times = {"stream_time": now_s, "onset": now_s - 0.25}
+def make_scripted_message(message_type, now_s, age_s=0.25, **fields):
+    times = {"stream_time": now_s, "onset": now_s - age_s}
     if message_type == "event":
         return make_event(**times | {"offset": now_s - 0.05} | fields)
     defaults = {"track_id": 1, "active": True, "label": "speech", "confidence": 0.9}
@@ -128,6 +134,9 @@ async def run_scripted_daemon(config_path):
     async def execute_commands(daemon):
         while line := await asyncio.to_thread(sys.stdin.readline):
             name, fields = json.loads(line)
+            if name == "position":
+                print(json.dumps(poses[-1].position if poses else None), flush=True)
+                continue
             if name == "sound":
                 await source.play_sound(**fields)
             else:
@@ -137,6 +146,8 @@ async def run_scripted_daemon(config_path):
 
     source, load_configuration = NoiseSource(), LaunchOptions(config_path).load_configuration
     daemon = Daemon(*load_configuration(), source)
+    poses = deque(maxlen=1)
+    daemon.input_observers.append(poses.append)
     await run_service_process(daemon, load_configuration, execute_commands)
 
 

@@ -259,6 +259,11 @@ def test_compass_shows_each_track_until_it_ends(load_page, harness, monkeypatch)
     expect(page.locator("#sources li")).to_have_text(["speech20°", "cup"])
     wait_until(lambda: is_compass_marked(page, 20) and not is_compass_marked(page, -110))
     assert not is_compass_marked(page, 60)
+    located = {"talker_id": 2, "position_m": [1.24, -2.0, 0.5], "position_std_m": 0.21}
+    harness.publish_message(replace(make_track(1, "speech", 20.0), **located))
+    expect(page.locator("#sources small").first).to_have_text(
+        "talker 2, 20°, at (1.2, \u22122.0) ± 0.2 m"
+    )
 
 
 def publish_update(harness, **values):

@@ -27,6 +27,8 @@ from aed_daemon.protocol.messages import (
 NO_SIGNAL_LEVEL_DB = -200.0
 # Longer than the second between the messages of a stationary track.
 ARROW_LIFETIME_S = 2
+# The frame of the robot's poses, in which tracks have their positions.
+WORLD_FRAME_ID = "world"
 ARROW_SIZES_M = {
     "shaft_length": 0.85,
     "shaft_diameter": 0.03,
@@ -61,6 +63,7 @@ SCENE_TOPIC = Topic(
     "protobuf",
     build_file_descriptor_set(SceneUpdate).SerializeToString(),
 )
+POSITION_TOPIC = replace(SCENE_TOPIC, name="/aed/positions")
 
 
 def encode_message(message: Message, frame_id: str) -> Iterator[Record]:
@@ -71,6 +74,9 @@ def encode_message(message: Message, frame_id: str) -> Iterator[Record]:
     yield Record(_get_json_topic(message.type), log_time_ns, sequence, json.dumps(wire).encode())
     if scene := _build_scene(message, log_time_ns, frame_id):
         yield Record(SCENE_TOPIC, log_time_ns, sequence, scene.SerializeToString())
+    if isinstance(message, Track) and message.position_m:
+        scene = _build_position_scene(message, log_time_ns)
+        yield Record(POSITION_TOPIC, log_time_ns, sequence, scene.SerializeToString())
 
 
 def decode_message(data: bytes) -> Message:
@@ -125,6 +131,27 @@ def _simplify_schema(schema: JsonSchema) -> JsonSchema:
         "properties": {name: _simplify_schema(part) for name, part in properties.items()},
         "required": [key for key in schema.get("required", []) if "anyOf" not in properties[key]],
     }
+
+
+def _build_position_scene(track: Track, time_ns: int) -> SceneUpdate:
+    """A sphere at the source's position, whose radius is the uncertainty."""
+    assert track.position_m and track.position_std_m
+    sphere = {
+        "pose": {
+            "position": dict(zip("xyz", track.position_m, strict=True)),
+            "orientation": {"w": 1.0},
+        },
+        "size": dict.fromkeys("xyz", 2 * track.position_std_m),
+        "color": TRACK_COLOR | {"a": 0.5},
+    }
+    entity: dict[str, Any] = {
+        "timestamp": {"seconds": time_ns // 10**9, "nanos": time_ns % 10**9},
+        "frame_id": WORLD_FRAME_ID,
+        "id": f"track {track.track_id}",
+        "lifetime": {"seconds": ARROW_LIFETIME_S},
+        "spheres": [sphere],
+    }
+    return SceneUpdate(entities=[SceneEntity(**entity)])
 
 
 def _build_scene(message: Message, time_ns: int, frame_id: str) -> SceneUpdate | None:

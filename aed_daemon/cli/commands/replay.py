@@ -43,7 +43,7 @@ MIN_SPEED, MAX_SPEED = 0.01, 10_000
 )
 @click.option("--mcap", type=PATH, metavar="FILE", help="Write every message to an MCAP log.")
 @click.option(
-    "--pose", type=PATH, metavar="FILE", help="The array's orientations: CSV of time,qx,qy,qz,qw."
+    "--pose", type=PATH, metavar="FILE", help="The array's poses: CSV of time,qx,qy,qz,qw[,x,y,z]."
 )
 @click.option("--endpoint", metavar="ADDR", help="Also publish, as on tcp://127.0.0.1:5556.")
 @click.option("--wait", is_flag=True, help="With --endpoint: start once a subscriber connects.")

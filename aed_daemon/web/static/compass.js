@@ -1,7 +1,7 @@
 // The directions of active tracks and recent events, seen from above with the front at the top.
 
 import { createElement, createLabelList, getElement, getThemeColor, renderList, resetCanvas, setText } from "./dom.js";
-import { formatDirection, getLabelColor, isSuppressed, listLabels } from "./format.js";
+import { formatSource, getLabelColor, isSuppressed, listLabels } from "./format.js";
 
 const FADE_S = 20;
 const AXIS_LABELS = [["front", 0], ["L", 90], ["back", 180], ["R", -90]];
@@ -21,7 +21,7 @@ export function renderSourceList(sources) {
   renderList(getElement("sources"), sources, {
     getKey: (source) => JSON.stringify([source.type, source.id ?? source.track_id, isUnclassified(source), listLabels(source)]),
     createItem: (source) => createElement("li", "", createLabels(source), createElement("small")),
-    updateItem: (row, source) => setText(row.lastChild, formatDirection(source)),
+    updateItem: (row, source) => setText(row.lastChild, formatSource(source)),
   });
 }
 

@@ -20,6 +20,13 @@ export function formatDirection(message) {
   return message.cone_deg == null ? "" : `${formatInteger(message.cone_deg)}° off the axis`;
 }
 
+// An active source's talker, direction and position in the world, as far as they are known.
+export function formatSource(source) {
+  const [x, y] = (source.position_m ?? []).map((value) => value.toFixed(1).replace("-", "−"));
+  const position = source.position_m && `at (${x}, ${y}) ± ${source.position_std_m.toFixed(1)} m`;
+  return [source.talker_id && `talker ${source.talker_id}`, formatDirection(source), position].filter(Boolean).join(", ");
+}
+
 // A position in a recording, as minutes:seconds.tenths.
 export function formatPosition(seconds) {
   const tenths = Math.round(10 * seconds);

@@ -11,6 +11,8 @@ uint64 seq
 uint64 id
 # The physical source, or -1 if it is not known.
 int64 track_id
+# The person who speaks, or -1.
+int64 talker_id
 
 # A class name, or "unknown", and the probability that it is correct.
 string label

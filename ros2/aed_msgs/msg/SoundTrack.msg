@@ -9,6 +9,8 @@ builtin_interfaces/Time onset
 string source
 string run
 int64 track_id
+# The person who speaks, or -1.
+int64 talker_id
 # False in the track's last message.
 bool active
 
@@ -18,5 +20,8 @@ float64 confidence
 string[] other_labels
 float64[] other_confidences
 Direction direction
+# In the odometry's frame, and its horizontal uncertainty in metres. NaN until they are known.
+geometry_msgs/Point position
+float64 position_std
 # Relative to full scale.
 float64 level_db

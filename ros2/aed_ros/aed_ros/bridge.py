@@ -1,4 +1,4 @@
-"""The bridge node: the daemon's messages out to topics; mute and orientation in to the daemon."""
+"""The bridge node: the daemon's messages out to topics; mute and poses in to the daemon."""
 
 import sys
 import threading
@@ -10,7 +10,7 @@ import rclpy
 from aed_msgs.msg import SoundAudio, SoundEvent, SoundTrack
 from aed_msgs.srv import Mute
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
-from geometry_msgs.msg import PoseStamped
+from geometry_msgs.msg import PointStamped, PoseStamped
 from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
@@ -33,7 +33,7 @@ from aed_daemon.client.position_store import PositionStore, get_position_after
 from aed_daemon.protocol.messages import DEFAULT_ENDPOINT
 from aed_ros import conversions
 from aed_ros.parameters import declare_parameters
-from aed_ros.pose_input import PoseInput
+from aed_ros.pose_input import DEFAULT_WORLD_FRAME_ID, PoseInput
 
 # name: (default, description). All are read once, at start.
 PARAMETERS = {
@@ -42,8 +42,9 @@ PARAMETERS = {
     "control_socket": ("", "The daemon's control socket, if its settings move it"),
     "frame_id": ("microphone_array", "The frame in which the daemon gives directions"),
     "imu_topic": ("", "A sensor_msgs/Imu topic with the robot's orientation"),
-    "odometry_topic": ("", "A nav_msgs/Odometry topic with the robot's orientation"),
+    "odometry_topic": ("", "A nav_msgs/Odometry topic with the robot's pose"),
     "mount_rpy_deg": ([0.0, 0.0, 0.0], "Roll, pitch and yaw of frame_id in that sensor's frame"),
+    "mount_xyz": ([0.0, 0.0, 0.0], "The origin of frame_id in the odometry's child frame, in m"),
     "event_depth": (1000, "Events kept for transient-local subscribers"),
     "publish_audio": (False, "Publish event audio, which every node of the domain can then read"),
 }
@@ -68,12 +69,15 @@ class BridgeNode(Node):
         self._events = self.create_publisher(SoundEvent, "events", event_qos)
         self._tracks = self.create_publisher(SoundTrack, "tracks", STREAM_DEPTH)
         self._direction = self.create_publisher(PoseStamped, "direction", STREAM_DEPTH)
+        self._position = self.create_publisher(PointStamped, "position", STREAM_DEPTH)
         self._markers = self.create_publisher(MarkerArray, "markers", STREAM_DEPTH)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", STREAM_DEPTH)
         self.create_service(Mute, "mute", self._handle_mute)
+        self._pose_input: PoseInput | None = None
         if any(topics := (settings["imu_topic"], settings["odometry_topic"])):
-            pose_input = PoseInput(self, self._create_control(), settings["mount_rpy_deg"])
-            pose_input.subscribe_to_topic(*topics)
+            mount = settings["mount_rpy_deg"], settings["mount_xyz"]
+            self._pose_input = PoseInput(self, self._create_control(), *mount)
+            self._pose_input.subscribe_to_topic(*topics)
         # Each blocks on a socket of the daemon, so each gets a thread.
         self.tasks = [self.forward_messages]
         if settings["publish_audio"]:
@@ -118,6 +122,8 @@ class BridgeNode(Node):
                 self._events.publish(conversions.convert_event(message, header))
             case Track():
                 self._tracks.publish(conversions.convert_track(message, header))
+                if message.active and message.position_m:
+                    self._publish_position(message)
             case Health():
                 self._publish_status(conversions.convert_health(message))
         if isinstance(message, Update | Event | Track) and message.age_s <= MAX_DIRECTION_AGE_S:
@@ -127,6 +133,13 @@ class BridgeNode(Node):
                 self._markers.publish(
                     MarkerArray(markers=conversions.build_markers(message, header))
                 )
+
+    def _publish_position(self, track: Track) -> None:
+        frame_id = self._pose_input.world_frame_id if self._pose_input else DEFAULT_WORLD_FRAME_ID
+        header = conversions.build_header(track.time, frame_id)
+        self._position.publish(
+            PointStamped(header=header, point=conversions.convert_position(track))
+        )
 
     def _publish_status(self, status: DiagnosticStatus) -> None:
         status.name = f"{self.get_fully_qualified_name()}: hearing"

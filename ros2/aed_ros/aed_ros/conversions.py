@@ -66,8 +66,15 @@ def convert_track(track: Track, header: Header) -> SoundTrack:
         active=track.active,
         **_convert_labels(track),
         direction=_convert_direction(track),
+        position=convert_position(track),
+        position_std=_convert_optional(track.position_std_m),
         level_db=float(track.level_db),
     )
+
+
+def convert_position(track: Track) -> Point:
+    x, y, z = map(float, track.position_m or [math.nan] * 3)
+    return Point(x=x, y=y, z=z)
 
 
 def convert_audio(chunk: AudioChunk, header: Header) -> SoundAudio:
@@ -125,6 +132,7 @@ def convert_health(health: Health) -> DiagnosticStatus:
 
 def _convert_labels(message: Event | Track) -> dict[str, object]:
     return {
+        "talker_id": message.talker_id or -1,
         "label": message.label,
         "confidence": float(message.confidence),
         "other_labels": list(message.other_labels),

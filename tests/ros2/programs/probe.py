@@ -1,7 +1,7 @@
 """A ROS node that prints [topic, message] as JSON for the topics in its arguments, or for all.
 
 Each line of its input is a command: ["mute", seconds, *labels], or ["orient", quaternion], after
-which it publishes that orientation on /imu and /odom.
+which it publishes that orientation on /imu, and on /odom at x = 5 m.
 """
 
 import json
@@ -15,7 +15,7 @@ import rclpy
 from aed_msgs.msg import SoundAudio, SoundEvent, SoundTrack
 from aed_msgs.srv import Mute
 from diagnostic_msgs.msg import DiagnosticArray
-from geometry_msgs.msg import PoseStamped, Quaternion, Twist, TwistStamped
+from geometry_msgs.msg import PointStamped, PoseStamped, Quaternion, Twist, TwistStamped
 from nav_msgs.msg import Odometry
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
 from sensor_msgs.msg import Imu
@@ -25,6 +25,7 @@ SUBSCRIPTIONS = {
     "/aed/events": (SoundEvent, QoSProfile(depth=999, durability=DurabilityPolicy.TRANSIENT_LOCAL)),
     "/aed/tracks": (SoundTrack, 100),
     "/aed/direction": (PoseStamped, 100),
+    "/aed/position": (PointStamped, 100),
     "/aed/markers": (MarkerArray, 100),
     "/aed/audio": (SoundAudio, 100),
     "/diagnostics": (DiagnosticArray, 100),
@@ -58,6 +59,7 @@ def publish_orientation(quaternion):
 
     imu, odometry = Imu(orientation=Quaternion(**quaternion)), Odometry()
     odometry.pose.pose.orientation = imu.orientation
+    odometry.header.frame_id, odometry.pose.pose.position.x = "map", 5.0
     imu_publisher = node.create_publisher(Imu, "/imu", qos_profile_sensor_data)
     odometry_publisher = node.create_publisher(Odometry, "/odom", 10)
     node.create_timer(0.02, publish_messages)

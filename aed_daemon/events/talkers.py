@@ -1,0 +1,171 @@
+"""Gives each utterance a `talker_id`, from its voice and its direction. Nothing here is stored.
+
+One utterance seldom proves that two similar voices have changed places, so several assignments of
+the recent utterances are kept, as in multiple hypothesis tracking. The most probable one is
+published.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from aed_daemon.array_types import FloatArray
+from aed_daemon.features.voice import Voice, load_voice_projection
+from aed_daemon.protocol.messages import ClassifiedMessage, Event, Track
+from aed_daemon.spatial.array_geometry import wrap_degrees
+
+
+@dataclass(frozen=True)
+class TalkerParameters:
+    hypothesis_count: int = 16
+    # Beyond either limit, the talker who was heard longest ago is forgotten.
+    max_talker_count: int = 12
+    memory_s: float = 600.0
+    # The prior odds of a new talker against one known talker.
+    new_talker_odds: float = 0.2
+    # A talker who stays is heard within the first angle, or, after a step, within the second.
+    direction_std_deg: float = 5.0
+    step_std_deg: float = 25.0
+    step_probability: float = 0.1
+    # The probability of being anywhere grows with the pause, from the first value to the second.
+    min_move_probability: float = 0.03
+    max_move_probability: float = 0.5
+    move_time_s: float = 120.0
+    # One talker seldom has two tracks that sound together for longer than this.
+    max_overlap_s: float = 0.5
+    overlap_odds: float = 0.01
+    # An utterance's variance is any of these multiples, since manner and noise make outliers.
+    voice_variance_scales: tuple[float, ...] = (1.3, 2.5, 5.0)
+    # Below 1, since the dimensions are not independent in a room that the projection does not know.
+    voice_weight: float = 0.8
+    voice_drift_variance: float = 0.02
+    # An `update` names a talker only with this posterior probability.
+    min_update_probability: float = 0.8
+
+
+TALKERS = TalkerParameters()
+
+
+class _Talker(NamedTuple):
+    key: int  # the id of its first event
+    voice_mean: FloatArray
+    voice_variances: FloatArray  # of that mean
+    last_message: ClassifiedMessage | Track  # has the direction at the end of its last utterance
+    stop_s: float
+
+
+class _Hypothesis(NamedTuple):
+    log_probability: float
+    talkers: tuple[_Talker, ...]  # in the order in which they last spoke
+
+
+class TalkerRegistry:
+    def __init__(self) -> None:
+        self._hypotheses = [_Hypothesis(0.0, ())]
+        self._ids_by_key: dict[int, int] = {}
+        self._ids = count(1)
+
+    def identify_talker(
+        self, message: ClassifiedMessage, voice: Voice, track: Track | None
+    ) -> int | None:
+        """`track` is the newest state of the message's source. Only an event is remembered."""
+        candidates = [
+            extended
+            for hypothesis in self._hypotheses
+            for extended in _extend_hypothesis(hypothesis, message, voice, track)
+        ]
+        candidates.sort(key=attrgetter("log_probability"), reverse=True)
+        peak, key = candidates[0].log_probability, candidates[0].talkers[-1].key
+        if isinstance(message, Event):
+            self._hypotheses = [
+                _Hypothesis(log_probability - peak, talkers)
+                for log_probability, talkers in candidates[: TALKERS.hypothesis_count]
+            ]
+            keys = {talker.key for kept in self._hypotheses for talker in kept.talkers}
+            self._ids_by_key = {
+                old_key: talker_id
+                for old_key, talker_id in self._ids_by_key.items()
+                if old_key in keys or old_key > message.id - TALKERS.max_talker_count
+            }  # the second condition keeps the ids of events that are still open
+        else:
+            weights = np.exp([candidate.log_probability - peak for candidate in candidates])
+            agrees = [candidate.talkers[-1].key == key for candidate in candidates]
+            if np.average(agrees, weights=weights) < TALKERS.min_update_probability:
+                return None
+        if key not in self._ids_by_key:
+            self._ids_by_key[key] = next(self._ids)
+        return self._ids_by_key[key]
+
+
+def _extend_hypothesis(
+    hypothesis: _Hypothesis, message: ClassifiedMessage, voice: Voice, track: Track | None
+) -> Iterator[_Hypothesis]:
+    """One successor for each talker who may have spoken `message`, a new one included."""
+    recent = hypothesis.talkers[-TALKERS.max_talker_count :]
+    talkers = [talker for talker in recent if message.onset - talker.stop_s < TALKERS.memory_s]
+    prior_variances = load_voice_projection().between_variances
+    new_talker = _Talker(message.id, np.zeros_like(prior_variances), prior_variances, message, 0)
+    odds = [_compute_direction_odds(talkers[index:], message) for index in range(len(talkers))]
+    scales = np.array(TALKERS.voice_variance_scales)[:, None]
+    stop_s = message.offset if isinstance(message, Event) else message.stream_time
+    last_message = track if track and track.stream_time > message.onset else message
+    for talker, prior in zip([*talkers, new_talker], [*odds, TALKERS.new_talker_odds], strict=True):
+        error = voice.embedding - talker.voice_mean
+        variances = talker.voice_variances + voice.variance * scales
+        scores = -0.5 * np.sum(error**2 / variances + np.log(variances), axis=1)
+        score = math.log(prior) + TALKERS.voice_weight * float(np.logaddexp.reduce(scores))
+        gains = talker.voice_variances / variances[scores.argmax()]
+        voice_variances = (1 - gains) * talker.voice_variances + TALKERS.voice_drift_variance
+        updated = _Talker(
+            talker.key, talker.voice_mean + gains * error, voice_variances, last_message, stop_s
+        )
+        others = (other for other in talkers if other is not talker)
+        yield _Hypothesis(hypothesis.log_probability + score, (*others, updated))
+
+
+def _compute_direction_odds(talkers: list[_Talker], message: ClassifiedMessage) -> float:
+    """The likelihood of the message's direction for `talkers[0]`, over that for a new talker.
+
+    The other `talkers` have spoken since.
+    """
+    talker, *later_talkers = talkers
+    if (angle_deg := _measure_angle_deg(talker.last_message, message)) is None:
+        return 1.0
+    pause_s = message.onset - talker.stop_s
+    if message.track_id is not None and message.track_id == talker.last_message.track_id:
+        angle_deg = min(angle_deg, TALKERS.direction_std_deg)  # the track has followed a walk
+    elif pause_s < -TALKERS.max_overlap_s:
+        return TALKERS.overlap_odds
+    distances_deg = (
+        _measure_angle_deg(talker.last_message, other.last_message) for other in later_talkers
+    )
+    is_displaced = any(
+        distance_deg is not None and distance_deg < 2 * TALKERS.direction_std_deg
+        for distance_deg in distances_deg
+    )
+    fraction = 1.0 if is_displaced else 1 - math.exp(-max(pause_s, 0) / TALKERS.move_time_s)
+    move_probability = max(fraction * TALKERS.max_move_probability, TALKERS.min_move_probability)
+    density = sum(
+        weight * math.exp(-0.5 * (angle_deg / std_deg) ** 2) / (std_deg * math.sqrt(2 * math.pi))
+        for weight, std_deg in (
+            (1 - TALKERS.step_probability, TALKERS.direction_std_deg),
+            (TALKERS.step_probability, TALKERS.step_std_deg),
+        )
+    )
+    return move_probability + (1 - move_probability) * 360 * density
+
+
+def _measure_angle_deg(
+    first: ClassifiedMessage | Track, second: ClassifiedMessage | Track
+) -> float | None:
+    """In the world if both have a direction there, and else relative to the array."""
+    for name in ("world_azimuth_deg", "azimuth_deg", "cone_deg"):
+        angles_deg = getattr(first, name), getattr(second, name)
+        if None not in angles_deg:
+            return abs(float(wrap_degrees(angles_deg[0] - angles_deg[1])))
+    return None
