@@ -33,12 +33,12 @@ class TalkerParameters:
     step_std_deg: float = 25.0
     step_probability: float = 0.1
     # The probability of being anywhere grows with the pause, from the first value to the second.
-    min_move_probability: float = 0.03
+    min_move_probability: float = 0.01
     max_move_probability: float = 0.5
     move_time_s: float = 120.0
     # One talker seldom has two tracks that sound together for longer than this.
     max_overlap_s: float = 0.5
-    overlap_odds: float = 0.01
+    overlap_odds: float = 1e-6
     # An utterance's variance is any of these multiples, since manner and noise make outliers.
     voice_variance_scales: tuple[float, ...] = (1.3, 2.5, 5.0)
     # Below 1, since the dimensions are not independent in a room that the projection does not know.

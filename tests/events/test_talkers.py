@@ -76,7 +76,7 @@ def test_an_update_names_a_talker_only_if_that_is_probable_and_agrees_with_its_e
 
     conversation = Conversation()
     conversation.take_turn(ALICE, 0)
-    event = conversation.make_turn(90)
+    event = conversation.make_turn(90, pause_s=60)
     assert conversation.publish_message(make_update(event), BOB, variance=100) is None
     assert conversation.publish_message(make_update(event), 2 * BOB) == 2
     assert conversation.publish_message(event, 2 * BOB) == 2
