@@ -3,13 +3,24 @@
 import logging
 import os
 import re
+import sys
 import time
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
 from aed_daemon.cli.output import EventTable, escape_unprintable, print_json
-from aed_daemon.client import Control, Event, Health, Notice, Query, Robot, Subscriber, Track
+from aed_daemon.client import (
+    Control,
+    Event,
+    FocusSubscriber,
+    Health,
+    Notice,
+    Query,
+    Robot,
+    Subscriber,
+    Track,
+)
 from aed_daemon.config.loader import load_settings
 from aed_daemon.config.schema import ServiceSettings
 from aed_daemon.errors import DaemonUnavailableError, UserError
@@ -20,13 +31,20 @@ from aed_daemon.storage.event_journal import read_pages
 
 log = logging.getLogger(__name__)
 
+FOCUS_TIMEOUT_S = 5.0
 SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def resolve_robot(endpoint: str | None, config: str | None, key: Path | None) -> Robot:
-    service = load_settings(config).service
-    history = None if endpoint else service.history_endpoint
-    return Robot(endpoint or service.endpoint, key=key, history_endpoint=history)
+    if endpoint:
+        return Robot(endpoint, key=key)
+    settings = load_settings(config)
+    return Robot(
+        settings.service.endpoint,
+        key=key,
+        history_endpoint=settings.service.history_endpoint,
+        audio_endpoint=settings.event_audio.endpoint,
+    )
 
 
 def create_control_client(endpoint: str | None, config: str | None) -> Control:
@@ -50,6 +68,26 @@ def print_live_messages(robots: list[Robot], labels: list[str], as_json: bool) -
             elif isinstance(item, Health) and summaries.get(item.source) != item.summary:
                 summaries[item.source] = item.summary
                 log.info("%s", escape_unprintable(f"{item.source} is {item.summary}"))
+
+
+def write_focus_pcm(endpoint: str | None, config: str | None, key: Path | None) -> None:
+    """Until the stream ends."""
+    import numpy as np
+
+    with FocusSubscriber(resolve_robot(endpoint, config, key)) as subscriber:
+        while True:
+            try:
+                chunk = subscriber.receive(FOCUS_TIMEOUT_S)
+            except TimeoutError:
+                log.warning(
+                    "no audio: is the daemon running, and has `aed focus` selected a target?"
+                )
+                chunk = subscriber.receive()
+            if chunk.is_last:
+                return
+            samples = np.rint(np.clip(chunk.samples, -1, 1) * 32767)
+            sys.stdout.buffer.write(samples.astype("<i2").tobytes())
+            sys.stdout.buffer.flush()
 
 
 def query_history(

@@ -16,6 +16,7 @@ from aed_daemon.cli.commands.devices import list_devices
 from aed_daemon.cli.commands.doctor import diagnose_setup
 from aed_daemon.cli.commands.download import download_weights
 from aed_daemon.cli.commands.evaluate import evaluate_model
+from aed_daemon.cli.commands.focus import select_focus
 from aed_daemon.cli.commands.history import print_history
 from aed_daemon.cli.commands.ignore import update_ignore_rules
 from aed_daemon.cli.commands.keygen import generate_curve_keys
@@ -91,6 +92,7 @@ def _reject_repeated_options(command: click.Command, arguments: list[str]) -> No
         mute_daemon,
         announce_movement,
         update_ignore_rules,
+        select_focus,
         generate_curve_keys,
         teach_sound,
         print_page_link,

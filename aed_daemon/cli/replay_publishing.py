@@ -2,22 +2,28 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from aed_daemon.array_types import FloatArray
 from aed_daemon.audio.file_source import AudioFile
-from aed_daemon.audio.source import PlaybackSource
+from aed_daemon.audio.source import PACED_BLOCK_S, PlaybackSource
 from aed_daemon.cli.audio_export import open_audio_export
 from aed_daemon.cli.replay_job import ReplayJob
-from aed_daemon.config.schema import Settings
 from aed_daemon.errors import UserError
 from aed_daemon.protocol.endpoints import Endpoint
 from aed_daemon.robot_inputs import interleave_inputs
 from aed_daemon.service.audio_server import AudioServer, resolve_audio_endpoint
+from aed_daemon.service.command_registry import CommandRegistry
+from aed_daemon.service.control_server import get_control_path, serve_control_socket
 from aed_daemon.service.daemon import Daemon
 from aed_daemon.service.event_audio import EventAudioService, observe_event_audio
+from aed_daemon.service.focus_stream import FocusStream
+from aed_daemon.service.focus_target import FocusCommand, check_focus_settings
 from aed_daemon.service.publisher import SLOW_JOINER_WAIT_S, Publisher
 from aed_daemon.service.socket_factory import SocketFactory
 
@@ -29,8 +35,8 @@ SUBSCRIBER_WAIT_S = 0.5
 FETCH_IDLE_TIMEOUT_S = 5.0
 TOKEN_ADVICE = "Open the whole link that “aed replay --web” printed in its terminal."
 
-# Called with each file's daemon before it runs.
-DaemonHook = Callable[[Daemon, AudioFile], None]
+# Called with each file's daemon before it runs. It may return a function to call afterwards.
+DaemonHook = Callable[[Daemon, AudioFile], Callable[[], object] | None]
 
 
 async def publish_replay(
@@ -43,16 +49,18 @@ async def publish_replay(
 ) -> None:
     async with AsyncExitStack() as stack:
         if endpoint:
-            context = _open_sockets(replay.settings, endpoint, wait)
+            context = _open_sockets(replay, endpoint, wait)
             hooks = [await stack.enter_async_context(context), *hooks]
         for path in replay.files:
             await _replay_file(replay, path, speed, hooks)
 
 
 @asynccontextmanager
-async def _open_sockets(settings: Settings, endpoint: str, wait: bool) -> AsyncIterator[DaemonHook]:
+async def _open_sockets(replay: ReplayJob, endpoint: str, wait: bool) -> AsyncIterator[DaemonHook]:
     """The daemon's sockets for messages and event audio. Enters when the replay may start."""
-    with SocketFactory(settings.service) as sockets, ExitStack() as stack:
+    settings = replay.settings
+    async with AsyncExitStack() as stack:
+        sockets = stack.enter_context(SocketFactory(settings.service))
         publisher, server = Publisher(sockets, endpoint, is_live=False), None
         timeout_s = None if wait else SUBSCRIBER_WAIT_S
         waiters: list[asyncio.Task[object]] = []
@@ -61,15 +69,28 @@ async def _open_sockets(settings: Settings, endpoint: str, wait: bool) -> AsyncI
             stack.callback((task := asyncio.create_task(coroutine)).cancel)
             return task
 
-        def attach_sockets(daemon: Daemon, _: AudioFile) -> None:
+        def attach_sockets(daemon: Daemon, _: AudioFile) -> Callable[[], object] | None:
             daemon.message_observers.insert(0, publisher)
-            if server:
-                EventAudioService(daemon, server)
+            if not server:
+                return None
+            event_audio = EventAudioService(daemon, server)
+            source = daemon.source
+            assert isinstance(source, PlaybackSource)
+            source.blocks = _divide_blocks(source.blocks, source.sample_rate, focus)
+            focus_stream = FocusStream(daemon, server, focus)
+            return lambda: (event_audio.end_streams(), focus_stream.end_stream())
 
         if settings.event_audio.enabled:
             audio_endpoint = resolve_audio_endpoint(settings, Endpoint.parse(publisher.endpoint))
             server = AudioServer(sockets, audio_endpoint, is_live=False)
             start_task(server.serve_subscriptions())
+            check_request = partial(check_focus_settings, settings=settings, model=replay.model)
+            focus = FocusCommand(commands := CommandRegistry(), check_request)
+            try:
+                path = get_control_path(replace(settings.service, endpoint=publisher.endpoint))
+                await stack.enter_async_context(serve_control_socket(path, commands))
+            except (OSError, UserError) as error:
+                log.warning("`focus` is not available: %s", error)
             waiters.append(start_task(server.request_received.wait()))
         waiters.append(start_task(publisher.wait_for_subscriber(timeout_s)))
         log.info(
@@ -85,6 +106,15 @@ async def _open_sockets(settings: Settings, endpoint: str, wait: bool) -> AsyncI
             while server:
                 server.request_received.clear()
                 await asyncio.wait_for(server.request_received.wait(), FETCH_IDLE_TIMEOUT_S)
+
+
+def _divide_blocks(
+    blocks: Iterable[FloatArray], sample_rate: int, focus: FocusCommand
+) -> Iterator[FloatArray]:
+    """Short blocks, since the focus stream follows its target from block to block."""
+    for block in blocks:
+        size = round(PACED_BLOCK_S * sample_rate) if focus.request else len(block)
+        yield from (block[start : start + size] for start in range(0, len(block), size))
 
 
 async def _replay_file(
@@ -110,9 +140,10 @@ async def _replay_file(
 
         daemon.message_observers.append(lambda message, _: call_or_stop(handle_message, message))
         observe_event_audio(daemon, partial(call_or_stop, export_event))
-        for hook in hooks:
-            hook(daemon, file)
+        finalizers = [hook(daemon, file) for hook in hooks]
         await daemon.run()
+        for finalize in filter(None, finalizers):
+            finalize()
         if failures:
             raise failures[0]
 

@@ -10,7 +10,9 @@ with Subscriber() as subscriber:
 from aed_daemon.client.control import AsyncControl, Control
 from aed_daemon.client.event_audio import (
     AsyncAudioSubscriber,
+    AsyncFocusSubscriber,
     AudioSubscriber,
+    FocusSubscriber,
     fetch_audio,
     fetch_audio_async,
 )
@@ -26,7 +28,7 @@ from aed_daemon.errors import (
     StorageError,
     UserError,
 )
-from aed_daemon.protocol.audio_chunk import AudioChunk
+from aed_daemon.protocol.audio_chunk import AudioChunk, FocusChunk
 from aed_daemon.protocol.history_query import Position, Query
 from aed_daemon.protocol.messages import Event, Health, Message, Onset, Track, Update
 
@@ -34,6 +36,7 @@ __all__ = [
     "AccessDeniedError",
     "AsyncAudioSubscriber",
     "AsyncControl",
+    "AsyncFocusSubscriber",
     "AsyncSubscriber",
     "AudioChunk",
     "AudioSubscriber",
@@ -41,6 +44,8 @@ __all__ = [
     "Control",
     "DaemonUnavailableError",
     "Event",
+    "FocusChunk",
+    "FocusSubscriber",
     "Health",
     "Lost",
     "Message",

@@ -77,6 +77,20 @@ class _ControlBase(Generic[ReplyT]):
             clear=clear,
         )
 
+    def focus(
+        self,
+        *,
+        talker_id: int | None = None,
+        track_id: int | None = None,
+        azimuth_deg: float | None = None,
+        world_azimuth_deg: float | None = None,
+    ) -> ReplyT:
+        """Points the stream of `FocusSubscriber` at one target. With none, the stream ends."""
+        identifiers = {"talker_id": talker_id, "track_id": track_id}
+        return self.request(
+            "focus", azimuth_deg=azimuth_deg, world_azimuth_deg=world_azimuth_deg, **identifiers
+        )
+
     def close(self) -> None:
         """Closes the connection of `send_pose`. The next pose opens another."""
         self._poses.close()

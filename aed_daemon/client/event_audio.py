@@ -1,4 +1,4 @@
-"""Events' separated audio, streamed or by id, from a daemon with `[event_audio] enabled`."""
+"""Events' separated audio and the focus stream, from a daemon with `[event_audio] enabled`."""
 
 from __future__ import annotations  # zmq.Socket is not generic in Ubuntu 22.04's pyzmq
 
@@ -6,33 +6,37 @@ import math
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, closing
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgpack
 import zmq
 
 from aed_daemon.client.handshake_monitor import HandshakeMonitor
 from aed_daemon.client.robot import Robot
+from aed_daemon.client.utterances import UtteranceJoiner
 from aed_daemon.errors import AccessDeniedError, DaemonUnavailableError, parse_error_reply
 from aed_daemon.protocol.audio_chunk import (
     FETCH_TOPIC_PREFIX,
-    STREAM_TOPIC,
     AudioChunk,
-    parse_audio_chunk,
+    ChunkT,
+    FocusChunk,
+    parse_chunk,
 )
 from aed_daemon.protocol.messages import DEFAULT_ENDPOINT
 
 # Python 3.10 has no typing.Self.
-SubscriberT = TypeVar("SubscriberT", bound="_AudioSubscriberBase")
+SubscriberT = TypeVar("SubscriberT", bound="_SubscriberBase[Any]")
 
 
-class _AudioSubscriberBase:
+class _SubscriberBase(Generic[ChunkT]):
+    _chunk_type: type[ChunkT]
+
     def __init__(self, robot: Robot | str = DEFAULT_ENDPOINT) -> None:
         """It needs no running daemon, and reconnects by itself."""
         robot = Robot(robot) if isinstance(robot, str) else robot
         with ExitStack() as stack:
             self._socket = stack.enter_context(robot.create_socket(zmq.SUB))
-            self._socket.subscribe(STREAM_TOPIC)
+            self._socket.subscribe(self._chunk_type.topic)
             robot.connect_audio_socket(self._socket)
             stack.pop_all()
 
@@ -45,27 +49,25 @@ class _AudioSubscriberBase:
     def close(self) -> None:
         self._socket.close()
 
-    def _read_chunk(self) -> AudioChunk:
+    def _read_chunk(self) -> ChunkT:
         if not self._socket.poll(0):
             raise TimeoutError("no audio arrived within timeout_s")
-        return _receive_chunk(self._socket)
+        return _receive_chunk(self._socket, self._chunk_type)
 
 
-class AudioSubscriber(_AudioSubscriberBase):
-    """Iteration yields the chunks of every stream, interleaved. Use it from one thread."""
-
-    def receive(self, timeout_s: float = math.inf) -> AudioChunk:
+class _BlockingSubscriber(_SubscriberBase[ChunkT]):
+    def receive(self, timeout_s: float = math.inf) -> ChunkT:
         """Raises the built-in TimeoutError after `timeout_s`."""
         self._socket.poll(_convert_timeout(timeout_s))
         return self._read_chunk()
 
-    def __iter__(self) -> Iterator[AudioChunk]:
+    def __iter__(self) -> Iterator[ChunkT]:
         while True:
             yield self.receive()
 
 
-class AsyncAudioSubscriber(_AudioSubscriberBase):
-    """The same for asyncio. Cancelling a `receive` loses no chunk."""
+class _AsyncSubscriber(_SubscriberBase[ChunkT]):
+    """Cancelling a `receive` loses no chunk."""
 
     async def __aenter__(self: SubscriberT) -> SubscriberT:
         return self
@@ -73,7 +75,7 @@ class AsyncAudioSubscriber(_AudioSubscriberBase):
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
-    async def receive(self, timeout_s: float = math.inf) -> AudioChunk:
+    async def receive(self, timeout_s: float = math.inf) -> ChunkT:
         import zmq.asyncio  # blocking callers do not pay for importing asyncio
 
         poller = zmq.asyncio.Poller()
@@ -81,9 +83,46 @@ class AsyncAudioSubscriber(_AudioSubscriberBase):
         await poller.poll(_convert_timeout(timeout_s))
         return self._read_chunk()
 
-    async def __aiter__(self) -> AsyncIterator[AudioChunk]:
+    async def __aiter__(self) -> AsyncIterator[ChunkT]:
         while True:
             yield await self.receive()
+
+
+class AudioSubscriber(_BlockingSubscriber[AudioChunk]):
+    """Iteration yields the chunks of every stream, interleaved. Use it from one thread."""
+
+    _chunk_type = AudioChunk
+
+
+class AsyncAudioSubscriber(_AsyncSubscriber[AudioChunk]):
+    _chunk_type = AudioChunk
+
+
+class FocusSubscriber(_BlockingSubscriber[FocusChunk]):
+    """Iteration yields the stream that `Control.focus` selects. Use it from one thread."""
+
+    _chunk_type = FocusChunk
+
+    def utterances(self) -> Iterator[FocusChunk]:
+        """Each of the target's utterances as one chunk, until the stream ends."""
+        joiner = UtteranceJoiner()
+        for chunk in self:
+            if utterance := joiner.add_chunk(chunk):
+                yield utterance
+            if chunk.is_last:
+                return
+
+
+class AsyncFocusSubscriber(_AsyncSubscriber[FocusChunk]):
+    _chunk_type = FocusChunk
+
+    async def utterances(self) -> AsyncIterator[FocusChunk]:
+        joiner = UtteranceJoiner()
+        async for chunk in self:
+            if utterance := joiner.add_chunk(chunk):
+                yield utterance
+            if chunk.is_last:
+                return
 
 
 def fetch_audio(
@@ -99,7 +138,7 @@ def fetch_audio(
         socket.subscribe(FETCH_TOPIC_PREFIX + f"{event_id}/{run}/{nonce}/".encode())
         robot.connect_audio_socket(socket)
         if socket.poll(_convert_timeout(timeout_s)):
-            return _receive_chunk(socket)
+            return _receive_chunk(socket, AudioChunk)
         if monitor.poll_failure():
             raise AccessDeniedError(robot.describe_refusal())
     raise DaemonUnavailableError(
@@ -116,11 +155,11 @@ async def fetch_audio_async(
     return await asyncio.to_thread(fetch_audio, event_id, robot, run=run, timeout_s=timeout_s)
 
 
-def _receive_chunk(socket: zmq.Socket[bytes]) -> AudioChunk:
+def _receive_chunk(socket: zmq.Socket[bytes], chunk_type: type[ChunkT]) -> ChunkT:
     wire = msgpack.unpackb(socket.recv_multipart()[-1])
     if "error" in wire:
         raise parse_error_reply(wire)
-    return parse_audio_chunk(wire)
+    return parse_chunk(wire, chunk_type)
 
 
 def _convert_timeout(timeout_s: float) -> int | None:

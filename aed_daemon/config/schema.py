@@ -172,6 +172,7 @@ class ServiceSettings(SettingsSection, frozen=True):
 class EventAudioSettings(SettingsSection, frozen=True):
     enabled: bool = False
     endpoint: SingleLineText | None = None
+    max_pause_s: Annotated[float, Meta(ge=0, le=1.25)] = 0.8  # a longer pause ends the track
 
 
 class JournalSettings(SettingsSection, frozen=True):

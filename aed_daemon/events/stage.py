@@ -19,7 +19,9 @@ from aed_daemon.events.open_event import OpenEvent
 from aed_daemon.events.publication import PublicationFilter
 from aed_daemon.events.registry import EventRegistry
 from aed_daemon.events.sound_events import SoundEvents
+from aed_daemon.events.source_state import SourceState
 from aed_daemon.events.steady_events import SteadyEvents
+from aed_daemon.events.tracks import TrackRecord
 from aed_daemon.frontend.frames import STEP_FRAMES, TICK_FRAMES, Frames
 from aed_daemon.noise.interference import NO_UPDATE, Interference, NoiseUpdate
 from aed_daemon.protocol.messages import EndReason
@@ -124,6 +126,23 @@ class EventStage:
             if event.id == event_id:
                 return registry.extract_mixture(event, first_frame=first_frame)
         return None
+
+    def list_sources(self) -> list[SourceState]:
+        registry, buffer = self.registry, self.registry.frames.buffer
+
+        def get_state(track: TrackRecord | None) -> SourceState:
+            direction = track.get_direction(buffer, registry.now, registry.now) if track else None
+            return SourceState(track.id if track else None, direction)
+
+        sounding = {event.track for event in registry.open_events}
+        return [
+            get_state(event.track)._replace(
+                event_id=event.id,
+                onset_s=buffer.get_frame_time(event.start_frame),
+                stop_s=buffer.get_frame_time(event.frames.stop),
+            )
+            for event in registry.open_events
+        ] + [get_state(track) for track in registry.tracks.records if track not in sounding]
 
     def _follow_interference(self, frames: Frames, interference: Interference) -> None:
         registry, sounds = self.registry, self._sounds

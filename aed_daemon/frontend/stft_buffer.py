@@ -97,6 +97,10 @@ class StftBuffer:
         """(channels, samples) that those frames span."""
         return self._audio.read(start * self.stft.hop_samples, (stop + 1) * self.stft.hop_samples)
 
+    def get_samples(self, start: int, stop: int) -> FloatArray:
+        """(channels, samples), up to `written_samples`."""
+        return self._audio.read(start, stop)
+
     def copy_audio(self, start: int, stop: int, channels: IntArray) -> FloatArray:
         hop = self.stft.hop_samples
         return self._audio.copy_rows(start * hop, (stop + 1) * hop, channels)

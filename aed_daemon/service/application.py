@@ -22,6 +22,8 @@ from aed_daemon.service.control_server import get_control_path, serve_control_so
 from aed_daemon.service.daemon import BackgroundTask, Daemon
 from aed_daemon.service.ego_noise_store import EgoNoiseStore
 from aed_daemon.service.event_audio import EventAudioService
+from aed_daemon.service.focus_stream import FocusStream
+from aed_daemon.service.focus_target import FocusCommand, check_focus_settings
 from aed_daemon.service.history_server import HistoryServer
 from aed_daemon.service.journal_writer import JournalWriter
 from aed_daemon.service.publisher import Publisher
@@ -79,11 +81,18 @@ async def run_service(
             "history_endpoint": history.endpoint,
             "journal": str(journal.path),
         }
+        focus = FocusCommand(
+            daemon.commands,
+            lambda request: check_focus_settings(request, daemon.settings, daemon.model),
+        )
         if daemon.settings.event_audio.enabled:
             audio_endpoint = resolve_audio_endpoint(daemon.settings, endpoint)
             audio_server = AudioServer(sockets, audio_endpoint, is_live=True)
             addresses["audio_endpoint"] = audio_server.endpoint
-            background_tasks += (EventAudioService(daemon, audio_server).run,)
+            background_tasks += (
+                EventAudioService(daemon, audio_server).run,
+                FocusStream(daemon, audio_server, focus).run,
+            )
         ControlCommands(daemon, load_configuration, sockets, addresses)
         daemon.message_observers[:0] = publisher, trim_heap_periodically
         model = daemon.configuration.base_model

@@ -32,6 +32,8 @@ from aed_daemon.spatial.separation import (
 HISTORY_S = 60.0
 # Each silenced span has a ramp of this length on its outside, which avoids a click.
 RAMP_S = 0.005
+# A stream cross-fades from a `continued` event to the next within this. It is less than a word.
+CONTINUATION_OVERLAP_S = 0.11
 
 type Span = tuple[float, float]  # start and stop, in seconds of stream time
 
@@ -111,6 +113,14 @@ class AudioRedactor:
             _get_offset_s(other) + REVERBERATION_S
             for other in others
             if other.onset < message.onset
+        ]
+        # An earlier event's words would be transcribed twice, unless the beamformer removes them.
+        stops_s += [
+            event.offset - (CONTINUATION_OVERLAP_S if event.end_reason == "continued" else 0)
+            for event in self._recent_events
+            if SPEECH_LABEL in event.labels and event.offset <= message.onset
+            if event.track_id == message.track_id
+            or (SPEECH_LABEL in message.labels and not mixture.is_overlapped)
         ]
         stop_s = max([*stops_s, self._find_mute_stop_s(message.onset)])
         spans = [(-math.inf, min(stop_s, message.onset - RAMP_S))]

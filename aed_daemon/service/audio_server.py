@@ -11,7 +11,13 @@ import zmq.asyncio
 
 from aed_daemon.config.schema import Settings
 from aed_daemon.errors import ConfigurationError, RequestError, make_error_reply
-from aed_daemon.protocol.audio_chunk import FETCH_TOPIC_PREFIX, STREAM_TOPIC, AudioChunk
+from aed_daemon.protocol.audio_chunk import (
+    FETCH_TOPIC_PREFIX,
+    FOCUS_TOPIC,
+    STREAM_TOPIC,
+    AudioChunk,
+    Chunk,
+)
 from aed_daemon.protocol.endpoints import Endpoint, list_audio_endpoints
 from aed_daemon.service.socket_factory import SocketFactory
 from aed_daemon.storage.atomic_write import create_directory
@@ -46,10 +52,14 @@ class AudioServer:
 
     @property
     def has_subscribers(self) -> bool:
-        return bool(self._stream_topics)
+        return any(map(STREAM_TOPIC.startswith, self._stream_topics))
 
-    def publish_chunk(self, chunk: AudioChunk) -> None:
-        self._send_payload(STREAM_TOPIC, msgpack.packb(chunk.to_wire()))
+    @property
+    def has_focus_subscribers(self) -> bool:
+        return any(map(FOCUS_TOPIC.startswith, self._stream_topics))
+
+    def publish_chunk(self, chunk: Chunk) -> None:
+        self._send_payload(chunk.topic, msgpack.packb(chunk.to_wire()))
 
     def expect_event(self, event_id: int) -> None:
         """Requests for this event wait until `store_event` is called."""
@@ -71,7 +81,7 @@ class AudioServer:
             frame = await self._socket.recv()
             is_subscription, topic = frame[:1] == b"\x01", frame[1:]
             self.request_received.set()
-            if STREAM_TOPIC.startswith(topic):
+            if STREAM_TOPIC.startswith(topic) or FOCUS_TOPIC.startswith(topic):
                 (self._stream_topics.add if is_subscription else self._stream_topics.discard)(topic)
             elif is_subscription and (request := FETCH_PATTERN.fullmatch(topic)):
                 reply = await self._get_reply(int(request[1]), request[2].decode())

@@ -55,6 +55,7 @@ class Daemon:
         # Each receives a block and the index of its first sample.
         self.block_observers: list[Callable[[FloatArray, int], None]] = []
         self.input_observers: list[Callable[[RobotInput], None]] = []
+        self.block_deadline_s = math.inf  # an observer needs the audio up to this stream time
         self.commands = CommandRegistry()
         self.health_monitor = HealthMonitor(self._publish_health)
         self.journal: JournalWriter | None = None
@@ -178,7 +179,7 @@ class Daemon:
     @property
     def delivery_deadline(self) -> float:
         deadline_s = self._delivery_schedule.get_deadline_s(self.pipeline.stream_time)
-        return self._get_stream_origin() + deadline_s
+        return self._get_stream_origin() + min(deadline_s, self.block_deadline_s)
 
     def on_block(self, block: FloatArray, captured_at: float) -> None:
         first_sample = self._sample_count
@@ -270,10 +271,12 @@ class Daemon:
         newest_sample_at = time.monotonic() if self._captured_at is None else self._captured_at
         return newest_sample_at - self._sample_count / self.source.sample_rate
 
+    def get_unix_origin(self) -> float:
+        """The system clock is read each time, so a step shows at once, and only in `time`."""
+        return time.time() - time.monotonic() + self._get_stream_origin()
+
     def _stamp_message(self, message: MessageT) -> MessageT:
-        # The system clock is read for each message, so a step shows at once, and only in `time`.
-        unix_origin = time.time() - time.monotonic() + self._get_stream_origin()
-        return self.stamper.stamp_message(message, unix_origin)
+        return self.stamper.stamp_message(message, self.get_unix_origin())
 
     def _publish_message(self, message: Message, decision: Decision | None) -> None:
         if isinstance(message, Health):

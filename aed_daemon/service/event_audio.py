@@ -15,6 +15,7 @@ from aed_daemon.events.decision import Decision
 from aed_daemon.protocol.audio_chunk import AudioChunk, StreamEndReason
 from aed_daemon.protocol.messages import (
     HIDDEN_END_REASONS,
+    SPEECH_LABEL,
     ClassifiedMessage,
     Event,
     Message,
@@ -34,6 +35,8 @@ CONTEXT_S = 1.0
 FADE_SAMPLES, EDGE_SAMPLES = round(0.032 * SAMPLE_RATE), round(FRAME_S / 2 * SAMPLE_RATE)
 # A shorter pause is no overload: it is the analysis of one long event.
 MAX_UNREPORTED_PAUSE_S = 1.0
+# An onset is published within this of the sound's start.
+MAX_ONSET_DELAY_S = 0.1
 # Of the audio and spectra that wait for the worker.
 MAX_QUEUED_BYTES = 64_000_000
 
@@ -42,12 +45,13 @@ NO_SAMPLES: FloatArray = np.zeros(0, np.float32)
 
 @dataclass(eq=False)
 class _Stream:
-    """The audio of one event, or of a chain of `continued` events."""
+    """The audio of one event, or of a chain of `continued` events, or of an utterance."""
 
     stream_id: int
     onset_s: float
     due_s: float = 0.0  # the stream time at which the next chunk is computed
     update: Update | None = None  # the open event's newest
+    last_event: Event | None = None  # set once an utterance has paused
     last_chunk: AudioChunk | None = None
     stitcher: WindowStitcher = field(
         default_factory=partial(WindowStitcher, FADE_SAMPLES, EDGE_SAMPLES)
@@ -60,6 +64,8 @@ class _Job:
     message: ClassifiedMessage
     audio: RedactedAudio | None  # None if the event gives no audio
     end_reason: StreamEndReason | None = None  # set if it ends the stream
+    is_pause: bool = False  # no later window overlaps the end of its audio
+    is_stored: bool = False  # an earlier job has stored the event of `message`
 
     @property
     def byte_count(self) -> int:
@@ -81,6 +87,7 @@ class EventAudioService:
         self._queued_bytes = 0  # including the job in progress
         self._onsets: dict[int, Onset] = {}  # by id, like the streams, of the open events
         self._streams: dict[int, _Stream] = {}
+        self._paused_streams: dict[int | None, _Stream] = {}  # by track id
         self._published_streams: set[_Stream] = set()  # those that lack their last chunk
         self._redactor = _attach_redactor(daemon)
         server.run_id = daemon.stamper.run_id
@@ -98,18 +105,53 @@ class EventAudioService:
                         self.jobs.task_done()
                         del job  # releases its audio while the queue is empty
         finally:
-            for stream in list(self._published_streams):
-                self._abort_stream(stream, "shutdown")
+            self.end_streams()
+
+    def end_streams(self) -> None:
+        for stream in list(self._published_streams):
+            self._abort_stream(
+                stream, "ended" if stream in self._paused_streams.values() else "shutdown"
+            )
 
     def _on_message(self, message: Message, decision: Decision | None) -> None:
         if isinstance(message, Onset):
             self._onsets[message.id] = message
             self._streams.setdefault(message.id, _Stream(message.id, message.onset))
         elif isinstance(message, Update):
-            self._streams[message.id].update = message
+            self._resume_utterance(message).update = message
         elif isinstance(message, Event) and decision:
-            del self._onsets[message.id]
-            self._finish_event(self._streams.pop(message.id), message, decision.mixture)
+            stream = self._resume_utterance(message)
+            del self._onsets[message.id], self._streams[message.id]
+            self._finish_event(stream, message, decision.mixture)
+
+    def _resume_utterance(self, message: ClassifiedMessage) -> _Stream:
+        """The event's stream, or that of its track's utterance if that has only paused."""
+        stream, paused = self._streams[message.id], self._paused_streams.get(message.track_id)
+        is_new = stream.stream_id == message.id and not stream.due_s
+        if paused and is_new and message.onset <= self._get_resume_deadline_s(paused):
+            stream = self._streams[message.id] = self._paused_streams.pop(message.track_id)
+        return stream
+
+    def _get_resume_deadline_s(self, stream: _Stream) -> float:
+        assert stream.last_event
+        return stream.last_event.offset + self._daemon.settings.event_audio.max_pause_s
+
+    def _end_utterances(self) -> None:
+        """Those whose pause is too long, once each event that began in the pause has its track."""
+        now_s = self._daemon.pipeline.stream_time - MAX_ONSET_DELAY_S
+        for stream in list(self._paused_streams.values()):
+            deadline_s, event = self._get_resume_deadline_s(stream), stream.last_event
+            assert event
+            is_undecided = any(
+                event.offset <= onset.onset <= deadline_s and not self._streams[onset.id].update
+                for onset in self._onsets.values()
+            )
+            if now_s > deadline_s and not is_undecided:
+                self._end_utterance(event.track_id)
+
+    def _end_utterance(self, track_id: int | None) -> None:
+        if (stream := self._paused_streams.pop(track_id, None)) and stream.last_event:
+            self._enqueue_job(_Job(stream, stream.last_event, None, "ended", is_stored=True))
 
     def _finish_event(self, stream: _Stream, event: Event, mixture: Mixture | None) -> None:
         daemon = self._daemon
@@ -132,7 +174,20 @@ class EventAudioService:
             if (next_id := self._find_continuation(event)) is not None:
                 self._streams[next_id], stream.update = stream, None
                 job = replace(job, end_reason=None)
+            elif self._may_be_pause(event):
+                self._end_utterance(event.track_id)
+                self._paused_streams[event.track_id] = stream
+                stream.last_event, stream.update = event, None
+                job = replace(job, end_reason=None, is_pause=True)
         self._enqueue_job(job)
+
+    def _may_be_pause(self, event: Event) -> bool:
+        is_speech = SPEECH_LABEL in event.labels and event.track_id is not None
+        return (
+            is_speech
+            and event.end_reason == "ended"
+            and bool(self._daemon.settings.event_audio.max_pause_s)
+        )
 
     def _find_continuation(self, event: Event) -> int | None:
         """A live daemon publishes the next onset before the event that it continues."""
@@ -142,6 +197,7 @@ class EventAudioService:
 
     def _on_block(self, _block: FloatArray, _first_sample: int) -> None:
         """A chunk that is skipped here becomes part of the next one, so streams have no holes."""
+        self._end_utterances()
         if not self.server.has_subscribers:
             return
         daemon, now_s = self._daemon, self._daemon.pipeline.stream_time
@@ -193,12 +249,14 @@ class EventAudioService:
             self._daemon.health_monitor.report_failure("event audio", traceback.format_exc())
         if job.end_reason and not whole_chunk:
             self._abort_stream(stream, "failed" if job.audio else job.end_reason)
-        if isinstance(message, Event):
+        if isinstance(message, Event) and not job.is_stored:
             self.server.store_event(message.id, whole_chunk)
 
     def _publish_window(self, job: _Job, first_sample: int, signal: FloatArray) -> None:
         stream, stitcher = job.stream, job.stream.stitcher
-        samples = stitcher.add_window(first_sample, signal, is_last=job.end_reason is not None)
+        samples = stitcher.add_window(
+            first_sample, signal, is_last=job.is_pause or bool(job.end_reason)
+        )
         if stitcher.next_sample is not None and (len(samples) or job.end_reason):
             chunk = _make_chunk(job.message, stitcher.next_sample - len(samples), samples)
             chunk = replace(chunk, stream_id=stream.stream_id, onset=stream.onset_s)
@@ -257,6 +315,7 @@ def _make_chunk(message: ClassifiedMessage, first_sample: int, samples: FloatArr
         id=message.id,
         stream_id=message.id,
         track_id=message.track_id,
+        talker_id=message.talker_id,
         onset=message.onset,
         sample_index=0,
         stream_time=stream_time,

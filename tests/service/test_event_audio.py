@@ -50,7 +50,7 @@ def isolate_daemon(socket_directory, monkeypatch):
 class AudioHarness:
     def __init__(self, harness, subscriber):
         self.harness, self._subscriber = harness, subscriber
-        (self.service,) = (observer.__self__ for observer in harness.daemon.block_observers)
+        self.service = harness.daemon.block_observers[0].__self__
         server = self.service.server
         server.publish_chunk = self._publish_chunk = Mock(wraps=server.publish_chunk)
 
