@@ -47,7 +47,7 @@ def replace_table(markdown: str, docs_directory: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data_directory", type=Path)
-    parser.add_argument("sections", nargs="*", choices=SECTIONS, help="default: all but baselines")
+    parser.add_argument("sections", nargs="*", choices=SECTIONS, help="default: the quick ones")
     parser.add_argument("--cache", type=Path, default=pooch.os_cache("aed-daemon") / "accuracy")
     parser.add_argument("--update", action="store_true", help="also replace the tables in docs/")
     arguments = parser.parse_args()

@@ -10,6 +10,7 @@ from aed_daemon.array_types import FloatArray
 from aed_daemon.dsp.stft import power_to_db, seconds_to_frames
 from aed_daemon.events.parameters import TRACKS
 from aed_daemon.frontend.frames import TICK_FRAMES
+from aed_daemon.frontend.pose_buffer import IDENTITY, Quaternion
 from aed_daemon.frontend.stft_buffer import StftBuffer
 from aed_daemon.protocol.messages import UNKNOWN_LABEL, Track
 from aed_daemon.spatial.array_geometry import Angles, ArrayGeometry, make_unit_vectors, wrap_degrees
@@ -34,6 +35,7 @@ class TrackRecord:
     reported_azimuth_deg: float = 0.0
     is_measured: bool = False  # `bearing` was corrected since the last tick, not only predicted
     triangulator: Triangulator = field(default_factory=Triangulator)
+    frame_change: Quaternion = IDENTITY  # of the world frame that `triangulator` works in
 
     @property
     def is_lost(self) -> bool:
@@ -179,6 +181,8 @@ class TrackRegistry:
     def _triangulate_track(self, buffer: StftBuffer, track: TrackRecord, now: int) -> None:
         is_measured, track.is_measured = track.is_measured, False
         now_s = buffer.get_frame_time(now)
+        if (frame_change := buffer.poses.get_frame_change(now_s)) != track.frame_change:
+            track.triangulator, track.frame_change = Triangulator(), frame_change
         if is_measured and (origin := buffer.poses.get_position(now_s, now_s)) is not None:
             fields = self._get_direction_fields(buffer, track, now)
             if (azimuth_deg := fields["world_azimuth_deg"]) is not None:

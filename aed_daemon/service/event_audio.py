@@ -18,6 +18,7 @@ from aed_daemon.protocol.messages import (
     SPEECH_LABEL,
     ClassifiedMessage,
     Event,
+    Health,
     Message,
     Onset,
     Update,
@@ -123,6 +124,9 @@ class EventAudioService:
             stream = self._resume_utterance(message)
             del self._onsets[message.id], self._streams[message.id]
             self._finish_event(stream, message, decision.mixture)
+        elif isinstance(message, Health) and message.state == "no_audio":
+            for track_id in list(self._paused_streams):
+                self._end_utterance(track_id)
 
     def _resume_utterance(self, message: ClassifiedMessage) -> _Stream:
         """The event's stream, or that of its track's utterance if that has only paused."""
@@ -163,7 +167,8 @@ class EventAudioService:
         max_lag_s = daemon.settings.limits.separation_wait_s
         is_late = daemon.source.is_live and daemon.analysis_lag_s > max_lag_s
         if event.end_reason in HIDDEN_END_REASONS:
-            pass
+            if stream.last_event and stream.last_chunk and stream.last_chunk.id != event.id:
+                job = replace(job, end_reason="ended")  # the utterance before it is complete
         elif is_queue_full or is_late:
             daemon.health_monitor.report_transient("event audio", "overloaded: no event audio")
             job = replace(job, audio=None, end_reason="overloaded")

@@ -13,6 +13,7 @@ from aed_daemon.classification.model import Model
 from aed_daemon.config.schema import Degrees, Settings
 from aed_daemon.errors import UserError
 from aed_daemon.events.source_state import SourceState
+from aed_daemon.frontend.pose_buffer import Quaternion
 from aed_daemon.frontend.stft_buffer import StftBuffer
 from aed_daemon.protocol.messages import SPEECH_LABEL, ClassifiedMessage, Message, Track
 from aed_daemon.service.command_registry import CommandRegistry, Reply, Request
@@ -107,8 +108,9 @@ class FocusTarget:
 
     def __init__(self, request: FocusRequest, sightings: Sightings) -> None:
         self.request, self._sightings = request, sightings
-        self.direction: FloatArray | None = None  # relative to the array at `_frame`
-        self._frame = 0
+        self.direction: FloatArray | None = None  # relative to the array
+        self._world_direction: FloatArray | None = None
+        self._frame_change: Quaternion = ()
         if request.azimuth_deg is not None:
             self.direction = make_unit_vectors(request.azimuth_deg, 0.0)
 
@@ -116,11 +118,14 @@ class FocusTarget:
         """Updates `direction`, and returns those of `sources` that are the target."""
         request, now = self.request, buffer.frame_count
         message = self._sightings.find_message(request)
+        orientation = buffer.get_orientation(now, now)
+        frame_change = buffer.poses.get_frame_change(buffer.get_frame_time(now))
+        if frame_change != self._frame_change and request.world_azimuth_deg is None:
+            self._frame_change, self._world_direction = frame_change, None
         if self.direction is None:
-            self.direction = self._find_first_direction(buffer, message)
-        elif self._frame:
-            self.direction = buffer.rotate_direction(self.direction, self._frame, now, now)
-        self._frame = now
+            self.direction = self._find_first_direction(orientation, message)
+        elif orientation is not None and self._world_direction is not None:
+            self.direction = orientation.T @ self._world_direction
         selected = [
             source
             for source in sources
@@ -128,7 +133,9 @@ class FocusTarget:
             if self._may_be_talker(source)
         ]
         if selected and selected[0].direction is not None:
-            self.direction = selected[0].direction
+            self.direction, self._world_direction = selected[0].direction, None
+        if self._world_direction is None and not (orientation is None or self.direction is None):
+            self._world_direction = orientation @ self.direction
         return selected + [
             source
             for source in sources
@@ -137,9 +144,8 @@ class FocusTarget:
         ]
 
     def _find_first_direction(
-        self, buffer: StftBuffer, message: ClassifiedMessage | Track | None
+        self, orientation: FloatArray | None, message: ClassifiedMessage | Track | None
     ) -> FloatArray | None:
-        orientation = buffer.get_orientation(buffer.frame_count, buffer.frame_count)
         world_deg = message.world_azimuth_deg if message else self.request.world_azimuth_deg
         if orientation is not None and world_deg is not None:
             elevation_deg = message.world_elevation_deg if message else None

@@ -24,6 +24,7 @@ from aed_daemon.config.schema import LimitSettings
 from aed_daemon.service import (
     audio_redaction,
     audio_server,
+    event_audio,
     socket_factory,
 )
 from aed_daemon.service.key_generation import generate_keys
@@ -296,3 +297,24 @@ async def test_a_steady_sound_is_streamed_without_a_pause(open_audio):
     start = round((1.5 - chunks[0].stream_time) * EXPORT_RATE)
     levels = signal[start:][: round(3.5 * EXPORT_RATE)].reshape(7, -1).std(axis=1)
     assert levels.min() > 0.5 * levels.max()
+
+
+@pytest.mark.parametrize(("max_pause_s", "stream_count"), [(0.8, 2), (0, 3)])
+async def test_an_utterance_is_one_stream_and_no_word_is_repeated(
+    open_audio, monkeypatch, max_pause_s, stream_count
+):
+    for module in (audio_redaction, event_audio):  # the test's model knows no speech
+        monkeypatch.setattr(module, "SPEECH_LABEL", "hiss")
+    words = [(onset_s, "hiss", 0.5) for onset_s in (1.5, 2.6, 4.1)]
+    async with open_audio(f"event_audio.max_pause_s = {max_pause_s}") as audio:
+        chunks = await audio.feed_audio(render_knock_scene(6, *words))
+        events = [await audio.fetch_audio(event.id) for event in audio.harness.get_published()]
+    stream_ids = {chunk.stream_id for chunk in chunks}
+    streams = [
+        join_stream([chunk for chunk in chunks if chunk.stream_id == key]) for key in stream_ids
+    ]
+    assert (len(events), len(streams)) == (3, stream_count)
+    for signals in streams, [event.samples for event in events]:
+        powers = np.convolve(np.square(np.concatenate(signals)), np.ones(160))
+        loud_s = np.count_nonzero(powers > 0.1 * np.percentile(powers, 90)) / EXPORT_RATE
+        assert loud_s == pytest.approx(1.5, abs=0.15)

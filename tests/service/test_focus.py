@@ -7,15 +7,18 @@ import pytest
 import soundfile
 import soxr
 
+from aed_daemon.classification.model import Model
 from aed_daemon.client import AsyncFocusSubscriber, Control, Track, UserError
+from aed_daemon.config.schema import ArraySettings, ClassifierSettings, Settings
 from aed_daemon.service.focus_stream import FocusStream
 from aed_daemon.spatial.focus_beamformer import FocusBeamformer
-from tests.support.knock_scenes import RING_POSITIONS, SAMPLE_RATE
+from tests.support.knock_scenes import RING_POSITIONS, SAMPLE_RATE, render_knock_scene
 from tests.support.overlap_scenes import EXPORT_RATE, measure_sdr_db, synthesize_voice
 from tests.support.polling import TIMEOUT_S, wait_until, wait_until_async
 from tests.support.processes import AED_COMMAND
 from tests.support.signals import add_source, render_room_noise
 from tests.support.turning_head import generate_poses
+from tools.accuracy.doc_program import collect_utterances
 
 ENABLED = "event_audio.enabled = true"
 CALLER_DEG, TELEVISION_DEG = 40, -80
@@ -124,6 +127,8 @@ async def test_the_stream_is_continuous_and_stays_on_a_direction_in_the_world(
         assert next(chunk.stream_time for chunk in chunks if chunk.is_active) == pytest.approx(
             2.5, abs=0.2
         )
+        daemon = focus.harness.daemon  # The source must not batch beyond the next chunk.
+        assert 0 < daemon.block_deadline_s - daemon.pipeline.stream_time < 0.041
         await focus.control.focus()
         (last,) = await focus.feed_audio(mixture[: SAMPLE_RATE // 5])
         assert last.is_last and focus.harness.daemon.block_deadline_s == np.inf
@@ -242,3 +247,20 @@ def test_the_command_writes_the_stream_of_a_replay(socket_directory, knock_model
             replay.kill()
     samples = np.frombuffer(pcm, "<i2") / 32767  # up to 40 ms before the end of the recording
     assert measure_sdr_db(samples[round(-1.96 * EXPORT_RATE) :], caller, 2) > 8
+
+
+def test_the_program_in_the_docs_hears_only_the_caller(knock_model):
+    """The model calls a hiss speech."""
+    counts = {name.replace("hiss", "speech"): n for name, n in knock_model.example_counts.items()}
+    model = Model(knock_model.classifier_name, counts, knock_model.parameters)
+    settings = Settings(
+        array=ArraySettings(positions=tuple(map(tuple, RING_POSITIONS))), classifier=ClassifierSettings(unknown=False)
+    )
+    caller = render_knock_scene(7.5, (1.5, "hiss", 0.6), (5.5, "hiss", 0.6), azimuth_deg=10)
+    audio = caller.copy()
+    add_source(audio, 2.6, synthesize_voice(4.5), TELEVISION_DEG, 0, RING_POSITIONS)
+    (utterance,) = collect_utterances(audio, SAMPLE_RATE, settings, model)
+    levels_db = [measure_level_db(part) for part in np.split(utterance, len(utterance) // 640)]
+    assert np.count_nonzero(np.array(levels_db) > max(levels_db) - 10) * 0.04 == pytest.approx(
+        0.6, abs=0.15
+    )

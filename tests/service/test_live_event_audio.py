@@ -1,21 +1,11 @@
 """Concurrent sources through `aed run`, real PortAudio and the virtual microphone."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
 from aed_daemon.client import AudioSubscriber, Event, Health, Track, fetch_audio
-from tests.support.doc_samples import read_doc_samples
 from tests.support.knock_scenes import RING_POSITIONS, SAMPLE_RATE
 from tests.support.overlap_scenes import BURST_DEG, BURST_S, EXPORT_RATE, TALKER_DEG, render_overlap
-
-# Stands in for Whisper, which the tests do not download. It reports what it was given.
-RECOGNIZER_MODULE = """
-def pipeline(task, model):
-    return lambda audio: {"text": f"{audio.dtype} {len(audio)}"}
-"""
 
 
 def measure_high_band_fraction(chunk):
@@ -27,14 +17,7 @@ def measure_high_band_fraction(chunk):
 def test_overlapping_sources_give_two_events_tracks_and_audio(microphone, processes, monkeypatch):
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(microphone.home))
     processes.write_config(f"array.positions = {RING_POSITIONS}\nevent_audio.enabled = true")
-    (microphone.home / "transformers.py").write_text(RECOGNIZER_MODULE)
-    (sample,) = read_doc_samples("event-audio.md", "python")
     endpoint = processes.endpoint
-    sample = sample.replace("Subscriber()", f"Subscriber({endpoint!r})").replace('"speech", ', "")
-    sample = sample.replace("(event.id", f"(event.id, {endpoint!r}")
-    example = processes.start_process(
-        sys.executable, "-uc", sample, cwd=microphone.home, stdout=subprocess.PIPE
-    )
     subscriber = processes.open_subscriber()
     audio_subscriber = processes.enter_context(AudioSubscriber(endpoint))
     processes.start_daemon()
@@ -53,4 +36,3 @@ def test_overlapping_sources_give_two_events_tracks_and_audio(microphone, proces
     chunks = iter(lambda: audio_subscriber.receive(30), None)
     last = next(chunk for chunk in chunks if chunk.is_last and chunk.id == talker.id)
     assert last.sample_index + len(last.samples) >= len(talker_audio.samples) - 2
-    assert example.stdout.readline() == f"{burst.azimuth_deg} float32 {len(burst_audio.samples)}\n"

@@ -23,6 +23,8 @@ from tools.accuracy.robot_scenes import (
 )
 from tools.accuracy.runner import Result, evaluate_scenes, train_cached_model
 from tools.accuracy.scenes import TEST_ROOMS, TRAINING_ROOM, RoomSetup, SceneFile, write_pose_file
+from tools.accuracy.speech import measure_positions, measure_talkers
+from tools.accuracy.word_errors import measure_separation, measure_word_errors
 
 type Cell = str | int | float | None
 type Table = list[Sequence[Cell]]
@@ -250,10 +252,14 @@ SECTIONS: dict[str, Callable[[Experiments], Iterator[Table]]] = {
     "teaching": measure_teaching,
     "motion": measure_motion,
     "playback": measure_playback,
+    "talkers": measure_talkers,
+    "positions": measure_positions,
+    "separation": measure_separation,
+    "words": measure_word_errors,
     "baselines": measure_baselines,
 }
-# The baselines take minutes, and seldom change.
-DEFAULT_SECTIONS = [name for name in SECTIONS if name != "baselines"]
+# The baselines take minutes, and seldom change. `words` needs Whisper.
+DEFAULT_SECTIONS = [name for name in SECTIONS if name not in ("words", "baselines")]
 
 
 def _compare_classifiers(experiments: Experiments, title: str, names: Sequence[str]) -> Table:
