@@ -159,9 +159,11 @@ def _estimate_mask(
 ) -> FloatArray:
     """The first direction's (bins,) posterior in one frame."""
     activity = np.ones((len(directions), 1), bool)
-    return estimate_target_mask(
-        spectrum[:, :, None], presence[:, None], activity, directions, geometry
-    )[:, 0]
+    frame = np.ascontiguousarray(spectrum.T)[:, None]
+    mask: FloatArray = estimate_target_mask(frame, presence[None], activity, directions, geometry)[
+        0
+    ]
+    return mask
 
 
 def _list_directions(

@@ -254,7 +254,8 @@ def test_the_program_in_the_docs_hears_only_the_caller(knock_model):
     counts = {name.replace("hiss", "speech"): n for name, n in knock_model.example_counts.items()}
     model = Model(knock_model.classifier_name, counts, knock_model.parameters)
     settings = Settings(
-        array=ArraySettings(positions=tuple(map(tuple, RING_POSITIONS))), classifier=ClassifierSettings(unknown=False)
+        array=ArraySettings(positions=tuple(map(tuple, RING_POSITIONS))),
+        classifier=ClassifierSettings(unknown=False),
     )
     caller = render_knock_scene(7.5, (1.5, "hiss", 0.6), (5.5, "hiss", 0.6), azimuth_deg=10)
     audio = caller.copy()
