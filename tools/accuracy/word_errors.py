@@ -38,7 +38,7 @@ GRAMMAR = (
     "again now please soon",
 )
 MARGIN_S = 0.2
-TRIAL_COUNT, SCENE_COUNT = 30, 6
+TRIAL_COUNT, SCENE_COUNT = 30, 4
 CALL_S, COMMAND_ONSETS_S, SCENE_S = 2.5, (6.5, 10.5), 14
 CALLER_POSITION = SourcePosition(10, 5, 1.2)
 
@@ -122,12 +122,12 @@ def measure_word_errors(experiments):
                 collect_utterances(scene.audio, SAMPLE_RATE, SCENE_SETTINGS, model),
             )
         )
-    transcripts = iter(
-        transcribe_utterances([signal for *_, signals in trials for signal in signals])
-    )
+    # Whisper's cost is that of 30 s for any input, so each trial's utterances are joined.
+    signals = [np.concatenate([np.zeros(1), *utterances]) for *_, utterances in trials]
     rates = defaultdict(list)
-    for condition, words, signals in trials:
-        transcript = " ".join(next(transcripts) for _ in signals)
+    for (condition, words, _), transcript in zip(
+        trials, transcribe_utterances(signals), strict=True
+    ):
         rates[condition].append(count_word_errors(words, transcript) / len(words))
     titles = "a caller, and a television of equal level", "word error rate of whisper-tiny"
     yield [titles, *((condition, float(np.mean(values))) for condition, values in rates.items())]
