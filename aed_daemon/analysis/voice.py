@@ -8,4 +8,5 @@ from aed_daemon.protocol.messages import SPEECH_LABEL, ClassifiedMessage, Messag
 def measure_voice(decision: Decision, message: Message) -> Voice | None:
     """`message` is the analysis of `decision`, which has already separated the sound."""
     is_speech = isinstance(message, ClassifiedMessage) and SPEECH_LABEL in message.labels
+    is_speech = is_speech and decision.kind != "source"  # that is only a steady source's label
     return embed_voice(decision.mixture.target_segment) if is_speech and decision.mixture else None

@@ -96,10 +96,10 @@ class Sightings:
                         del table[next(iter(table))]
 
     def find_message(self, request: FocusRequest) -> ClassifiedMessage | Track | None:
-        return self.talkers.get(request.talker_id or 0) or self.tracks.get(request.track_id or 0)
+        return self.talkers.get(request.talker_id or -1) or self.tracks.get(request.track_id or -1)
 
     def get_talker_id(self, track_id: int | None) -> int | None:
-        message = self.tracks.get(track_id or 0)
+        message = self.tracks.get(track_id or -1)
         return message.talker_id if message else None
 
 
