@@ -187,5 +187,5 @@ class TrackRegistry:
             fields = self._get_direction_fields(buffer, track, now)
             if (azimuth_deg := fields["world_azimuth_deg"]) is not None:
                 track.triangulator.add_bearing(
-                    origin, azimuth_deg, fields["world_elevation_deg"] or 0
+                    now_s, origin, azimuth_deg, fields["world_elevation_deg"] or 0
                 )

@@ -19,13 +19,14 @@ class TriangulationParameters:
     # Reflections bias a bearing by this much, and the bias changes over the second angle.
     bearing_std_deg: float = 4.0
     correlation_deg: float = 20.0
-    # A position needs all four. Over a short baseline, any walk fits some fixed position.
+    # A position needs all five. A straight walk fits some fixed position, but seldom lasts long.
+    min_duration_s: float = 7.0
     min_baseline_m: float = 0.8
     min_parallax_deg: float = 25.0
     min_range_m: float = 0.5
     max_std_m: float = 0.6
     # The source has moved if the views fit this badly, or if successive bearings are outliers.
-    max_residual_deg: float = 4.5
+    max_residual_deg: float = 3.5
     outlier_deg: float = 10.0
     max_outlier_count: int = 3
     # A source that has moved needs this baseline.
@@ -55,14 +56,22 @@ class Triangulator:
         self._views = deque[_View](maxlen=TRIANGULATION.max_view_count)
         self._location: SourceLocation | None = None
         self._outlier_count = 0
+        self._first_time_s = self._last_time_s = 0.0  # of the bearings in the views
         self._min_baseline_m = TRIANGULATION.min_baseline_m
 
     @property
     def location(self) -> SourceLocation | None:
-        return None if self._outlier_count else self._location
+        is_lasting = self._last_time_s - self._first_time_s >= TRIANGULATION.min_duration_s
+        return self._location if is_lasting and not self._outlier_count else None
 
-    def add_bearing(self, origin: FloatArray, azimuth_deg: float, elevation_deg: float) -> None:
+    def add_bearing(
+        self, time_s: float, origin: FloatArray, azimuth_deg: float, elevation_deg: float
+    ) -> None:
         """`origin` is the array's position. It and the angles are in the world frame."""
+        self._first_time_s, self._last_time_s = (
+            self._first_time_s if self._views else time_s,
+            time_s,
+        )
         view = self._views[-1] if self._views else None
         if view and math.dist(view.origin, origin) >= TRIANGULATION.view_spacing_m:
             view = None

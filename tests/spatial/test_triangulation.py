@@ -19,10 +19,13 @@ TIMES_S = np.arange(0, 12, 0.1)
 def list_locations(origins, sources, noise_deg=0.0, seed=0):
     """The location after each bearing."""
     triangulator, rng, locations = Triangulator(), np.random.default_rng(seed), []
-    for origin, source in zip(origins, np.broadcast_to(sources, origins.shape), strict=True):
+    sources = np.broadcast_to(sources, origins.shape)
+    for time_s, origin, source in zip(TIMES_S, origins, sources, strict=True):
         x, y, z = source - origin
         azimuth_deg = math.degrees(math.atan2(y, x)) + rng.normal(0, noise_deg)
-        triangulator.add_bearing(origin, azimuth_deg, math.degrees(math.atan2(z, math.hypot(x, y))))
+        triangulator.add_bearing(
+            time_s, origin, azimuth_deg, math.degrees(math.atan2(z, math.hypot(x, y)))
+        )
         locations.append(triangulator.location)
     return locations
 
@@ -61,7 +64,7 @@ def test_a_position_lasts_while_the_robot_stands_and_ends_when_the_source_leaves
     origins = make_path((0, 0, 0), (0.4, 0, 0)).clip(max=2)
     sources = np.array([1, 1.5, 0]) + np.maximum(TIMES_S - 9, 0)[:, None] * (0.8, 0, 0)
     locations = list_locations(origins, sources)
-    assert all(locations[50:90]) and not any(locations[96:])
+    assert all(locations[71:90]) and not any(locations[96:])
 
 
 def test_a_track_has_a_position_while_the_robot_drives_and_turns():
@@ -73,12 +76,12 @@ def test_a_track_has_a_position_while_the_robot_drives_and_turns():
     def get_relative_yaw_deg(time_s):
         return get_yaw_deg(time_s) - math.degrees(math.atan2(source[1], source[0] - 0.3 * time_s))
 
-    bursts = 0.05 * rng.standard_normal(6 * SAMPLE_RATE)
+    bursts = 0.05 * rng.standard_normal(8 * SAMPLE_RATE)
     bursts *= np.arange(len(bursts)) % (SAMPLE_RATE // 4) < SAMPLE_RATE // 8
-    audio = add_world_source(render_room_noise(8, rng), 1.5, bursts, 0, get_relative_yaw_deg)
+    audio = add_world_source(render_room_noise(10, rng), 1.5, bursts, 0, get_relative_yaw_deg)
     poses = [
         Pose(time_s, make_yaw_quaternion(get_yaw_deg(time_s)), time_s, (0.3 * time_s, 0, 1.2))
-        for time_s in np.arange(0, 8, 0.02).tolist()
+        for time_s in np.arange(0, 10, 0.02).tolist()
     ]
     tracks = select_messages(process_with_inputs(audio, poses), "track")
     assert tracks[0].position_m is None and tracks[0].position_std_m is None
