@@ -25,10 +25,12 @@ OMITTED_CLASSES = {
 }
 # Added to a class's logit. They were chosen on real home recordings.
 LOGIT_OFFSETS = {
-    "bundled": {"speech": 1.5},
+    "bundled": {
+        "blender": 1.5, "cat": 1.5, "dishes": 2.5, "dog": 1.5, "frying": 1.5, "shaver": 2.5,
+        "speech": 1, "toilet_flush": -2.5, "water": 1.5,
+    },
     "bundled-pretrained": {
-        "blender": 1.5, "dishes": 2, "frying": 2.5, "speech": 1, "toilet_flush": -2,
-        "vacuum_cleaner": -1, "water": 1,
+        "blender": 1, "dishes": 2, "frying": 1.5, "speech": 1, "toilet_flush": -2.5,
     },
 }  # fmt: skip
 

@@ -36,7 +36,8 @@ class TrackEvidence:
     ) -> Prediction:
         has_directions = bool(decision.mixture and decision.mixture.geometry)
         key, now_s = decision.track_id if has_directions else None, decision.decided_s
-        earlier, recent = self._by_track.get(key), np.zeros(1)
+        earlier = self._by_track.get(key)
+        recent: FloatArray = np.zeros(1)
         if earlier and earlier.model is model:
             pause_s = max(segment.onset_s - earlier.end_s, 0)
             recent = earlier.presence * math.exp(-pause_s / DECAY_S)

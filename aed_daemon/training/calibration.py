@@ -1,6 +1,6 @@
 """Fits the calibration by logistic regression, on held-out sounds and on out-of-set ones."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,7 +17,9 @@ OUTLIER_PROBABILITY = 0.003
 # The assumed mix of sounds in use. Users' examples usually share a microphone and a room that a
 # `shifted` sound does not. The others are out of set: a `similar` sound has something of an
 # example, a `removed` one is an example whose class is hidden, and a `negative` is any real sound.
-PRIORS = {"known": 0.3, "shifted": 0.3, "similar": 0.03, "removed": 0.1, "negative": 0.27}
+PRIORS = {"known": 0.2, "shifted": 0.4, "similar": 0.03, "removed": 0.03, "negative": 0.27}
+# A first label is provisional and of use only if it comes, so it assumes few out-of-set sounds.
+EARLY_PRIORS = {"known": 0.6, "shifted": 0.3, "similar": 0.0, "removed": 0.02, "negative": 0.08}
 # The similarities of these sounds, relative to the examples'.
 SHIFTED_RATIO, SIMILAR_RATIO = 0.7, 0.4
 # Typical coefficients, and the weight of the squared distance from them, per example.
@@ -85,7 +87,7 @@ def fit_coefficients(
 
 
 def fit_calibration(
-    scores: CandidateScores, row_weights: FloatArray, class_count: int
+    scores: CandidateScores, row_weights: FloatArray, class_count: int, priors: Mapping[str, float]
 ) -> FloatArray:
     """(1, EXAMPLE_TERMS) for all classes, which therefore compete on equal terms.
 
@@ -97,7 +99,7 @@ def fit_calibration(
 
     def make_trials(name: str, variant: CandidateScores) -> Trials:
         rows = ~is_known if name == "negative" else is_known
-        weights = PRIORS[name] * balance_classes(table.targets, row_weights * rows)
+        weights = priors[name] * balance_classes(table.targets, row_weights * rows)
         is_trial = rows[:, None] & is_class & (variant.similarities > 0)
         is_present = is_target & (name in ("known", "shifted"))
         return Trials(

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from aed_daemon.array_types import BoolArray, FloatArray, IntArray
 from aed_daemon.classification.class_names import IGNORE_CLASS
-from aed_daemon.classification.conditions import CONDITIONS, FULL, MODEL_SET_CONDITIONS
+from aed_daemon.classification.conditions import CONDITIONS, EARLY, FULL, MODEL_SET_CONDITIONS
 from aed_daemon.classification.evidence import UNUSED_LOGIT, divide_probability
 from aed_daemon.classification.extractors import NetworkExtractor, Reference
 from aed_daemon.classification.feature_table import FeatureTable
@@ -29,7 +29,7 @@ from aed_daemon.classification.fused import (
 from aed_daemon.classification.interface import ModelParameters
 from aed_daemon.features.networks import AudioSetNetwork, load_student_network
 from aed_daemon.progress import track_progress
-from aed_daemon.training.calibration import fit_calibration
+from aed_daemon.training.calibration import EARLY_PRIORS, PRIORS, fit_calibration
 from aed_daemon.training.context import FitResult, TrainingContext
 from aed_daemon.training.example_tables import (
     TrainingBase,
@@ -145,9 +145,10 @@ def fit_condition(
 
     model_sets, candidates, presence = {}, np.zeros(1, int), np.zeros(1)
     for name in (name for name, each in MODEL_SET_CONDITIONS.items() if each == condition):
-        data = ModelSetData(name, table, components, len(classes))
+        data = ModelSetData(name, table, components, len(classes), has_reference_gmms=name != EARLY)
         scores = data.cross_validate(CANDIDATE_COUNT)
-        shared = fit_calibration(scores, data.row_weights, len(classes))
+        priors = EARLY_PRIORS if name == EARLY else PRIORS
+        shared = fit_calibration(scores, data.row_weights, len(classes), priors)
         coefficients = np.zeros((len(classes), *shared.shape))
         coefficients[..., 0] = UNUSED_LOGIT
         coefficients[taught.targets] = shared

@@ -22,6 +22,7 @@ class ModelSetData:
     table: FeatureTable
     components: IntArray  # (rows,)
     class_count: int  # higher targets are reference sounds, which only compete
+    has_reference_gmms: bool = True  # if False, they are only negatives for the calibration
 
     @property
     def row_weights(self) -> FloatArray:
@@ -33,7 +34,9 @@ class ModelSetData:
         """The beam's, and the channels'."""
         table = self.table
         is_known = table.targets < self.class_count
-        weights = self.row_weights * ((table.folds != excluded_fold) | ~is_known)
+        weights = self.row_weights * np.where(
+            is_known, table.folds != excluded_fold, self.has_reference_gmms
+        )
         gmm_count = max(int(table.targets.max()), self.class_count) + 1
         row_counts = np.bincount(table.example_ids)[table.example_ids]
         arguments = table.targets, self.components, gmm_count, weights

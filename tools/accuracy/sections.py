@@ -14,6 +14,7 @@ from aed_daemon.datasets.label_files import LabelDirection
 from aed_daemon.evaluation.outcomes import compute_azimuth_error_deg
 from aed_daemon.evaluation.track_summary import summarize_tracks
 from aed_daemon.simulation.planner import TALKER_LABEL
+from tools.accuracy.bundled import measure_bundled
 from tools.accuracy.experiments import Experiments
 from tools.accuracy.robot_scenes import (
     PlaybackCondition,
@@ -248,6 +249,7 @@ SECTIONS: dict[str, Callable[[Experiments], Iterator[Table]]] = {
     "recordings": measure_recordings,
     "arrays": measure_arrays,
     "direction": measure_direction,
+    "bundled": measure_bundled,
     "classification": measure_classification,
     "teaching": measure_teaching,
     "motion": measure_motion,

@@ -22,7 +22,8 @@ from tools.bundled.audioset_classes import UNDECIDED_CLASSES
 
 # The assumed mix of sounds in use. A `shifted` sound is of a class but unlike its examples: the
 # similarity to that class is scaled. A `removed` one is out of set but close to the classes.
-PRIORS = {"known": 0.4, "shifted": 0.4, "removed": 0.05, "negative": 0.15}
+PRIORS = {"known": 0.4, "shifted": 0.4, "removed": 0.05, "negative": 0.15, "fan": 0.15}
+FAN_CLASSES = ("_fan", "_hum", "_motor", "_engine")
 SHIFTED_RATIO_RANGE = (0.0, 0.8)
 # Constant within a class, and folded into its constant after the fit. `noise_support` is the
 # support that NOISE_QUANTILE of the other sounds stay under, as in a CFAR detector.
@@ -55,6 +56,7 @@ class CorpusScores:
     extra_terms: np.ndarray  # (rows, classes, AUDIOSET_TERMS and CLASS_TERMS)
     is_present: np.ndarray  # (rows, classes)
     is_decided: np.ndarray  # (rows, classes)
+    is_fan: np.ndarray  # (rows,)
 
     def build_evidence(self, similarity_ratios=1.0):
         evidence = self.scores.scale_similarities(similarity_ratios).build_evidence()
@@ -89,7 +91,8 @@ def score_model_set(name, table, rows, names, masks):
     ).T
     repeated = np.broadcast_to(class_terms, (len(table), *class_terms.shape))
     extra_terms = np.concatenate((audioset, repeated), axis=-1, dtype=np.float32)
-    return CorpusScores(data, scores, extra_terms, is_present, is_decided)
+    is_fan = np.isin(np.take(names, table.targets), FAN_CLASSES)
+    return CorpusScores(data, scores, extra_terms, is_present, is_decided, is_fan)
 
 
 def build_trials(corpus):
@@ -100,11 +103,11 @@ def build_trials(corpus):
     has_support = corpus.extra_terms[0, :, TERMS.index("has_no_support") - len(TERMS)] == 0
     is_shifted = is_target & np.isin(targets, np.flatnonzero(has_support))[:, None]
     shifted_ratios = np.where(is_shifted, rng.uniform(*SHIFTED_RATIO_RANGE, (len(targets), 1)), 1)
-    ratios = {"known": 1.0, "shifted": shifted_ratios, "removed": ~is_target, "negative": 1.0}
+    ratios = {"shifted": shifted_ratios, "removed": ~is_target}
     parts = []
     for name, prior in PRIORS.items():
-        rows = ~is_known if name == "negative" else is_known
-        evidence = corpus.build_evidence(ratios[name])
+        rows = {"negative": ~is_known, "fan": corpus.is_fan}.get(name, is_known)
+        evidence = corpus.build_evidence(ratios.get(name, 1.0))
         is_hard = evidence[..., TERMS.index("similarity")] > 0.2
         is_hard |= corpus.is_present | (evidence[..., TERMS.index("support")] > 0.5)
         fractions = np.where(is_hard, 1, EASY_TRIAL_FRACTION)
