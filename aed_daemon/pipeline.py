@@ -15,6 +15,7 @@ and its only state is `TrackEvidence`. `InlinePipeline` calls both.
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+from aed_daemon.alarms.observation import MAX_CONFIDENCE
 from aed_daemon.alarms.stage import AlarmStage
 from aed_daemon.analysis.stage import analyze_segment
 from aed_daemon.analysis.track_evidence import TrackEvidence
@@ -151,7 +152,7 @@ class Pipeline:
         geometry = self._spatial.find_geometry(frames.usable_channels.tolist())
         alarm = self._alarms.check_alarm(frames.buffer, frames.usable_channels, geometry)
         thresholds = self.settings.classifier.thresholds
-        is_accepted = alarm and alarm.confidence >= thresholds.get(alarm.label, 0)
+        is_accepted = alarm and thresholds.get(alarm.label, 0) < MAX_CONFIDENCE
         return self.events.apply_alarm(alarm if is_accepted else None)
 
     def _start_detection(self, span: range, is_gated_sound: bool) -> list[EventOutput]:

@@ -1,1 +1,1 @@
-"""Stage 5: smoke and carbon monoxide alarms, recognized by their temporal patterns."""
+"""Stage 5: smoke and carbon monoxide alarms, and their chirps, found by temporal patterns."""

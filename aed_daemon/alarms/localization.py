@@ -7,15 +7,16 @@ single frequency an array also has grating lobes: an ambiguous peak gives no dir
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from aed_daemon.alarms.tone_envelope import (
+from aed_daemon.alarms.envelopes import (
     CELL_FRAMES,
     CELL_S,
     FLANK_BINS,
-    ToneEnvelope,
+    SEARCH_BINS,
+    Envelope,
     get_quantile,
 )
 from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray, IntArray
-from aed_daemon.dsp.covariance import compute_loaded_whitener, sum_outer_products
+from aed_daemon.dsp.covariance import compute_loaded_whitener
 from aed_daemon.dsp.stft import compute_past_peaks, compute_power
 from aed_daemon.spatial.array_geometry import ArrayGeometry, wrap_degrees
 from aed_daemon.spatial.steering import compute_free_steering
@@ -34,27 +35,29 @@ INTERFERENCE_LAGS, DIAGONAL_LOADING = np.arange(2, 14), 1.0
 # A peak's reliability grows with its lead over other lobes, its height and the onsets' weight.
 # In simulated rooms, over 9 in 10 peaks above the limit are within 10 degrees.
 LOBE_DEG, MIN_RELIABILITY = 25.0, 0.75
+MIN_SWEEP_LEAD = 0.15
 # With fewer channels or a lower peak, standing waves resemble a plane wave by chance.
 MIN_PLANE_WAVE_CHANNELS, MIN_PLANE_WAVE_HEIGHT = 4, 0.95
 
 
-def find_stationary_cells(envelope: ToneEnvelope, is_tone: BoolArray) -> IntArray:
+def find_stationary_cells(envelope: Envelope, is_tone: BoolArray) -> IntArray:
     """The newest of the cells `is_tone`, back to the last change of the sound field."""
     cells = np.flatnonzero(is_tone)
     blocks = np.split(cells, np.flatnonzero(np.diff((cells[-1] - cells) // BLOCK_CELLS)) + 1)
     covariances = []
     for block in blocks:
         peak = envelope.spectrum[:, 2 * block, FLANK_BINS].astype(complex)
-        covariance = sum_outer_products(peak)
+        covariance = peak @ peak.conj().T
         covariances.append(covariance.ravel() / np.linalg.norm(covariance))
     has_changed = np.vecdot(covariances[-1], np.array(covariances)).real < MIN_SPATIAL_SIMILARITY
     return np.concatenate(blocks[np.flatnonzero(has_changed).max(initial=-1) + 1 :])
 
 
 def locate_tone(
-    envelope: ToneEnvelope, cells: IntArray, geometry: ArrayGeometry, use_onsets: bool
+    envelope: Envelope, cells: IntArray, geometry: ArrayGeometry, use_onsets: bool
 ) -> FloatArray | None:
     """A unit vector, from the onsets that lead into `cells`, or else from `cells` themselves."""
+    assert envelope.bin_index is not None
     bins = slice(envelope.bin_index - ONSET_BINS, envelope.bin_index + ONSET_BINS + 1)
     spectrum = envelope.buffer.copy_low_bins(envelope.frames, envelope.channels, bins)
     spectrum = spectrum.transpose(2, 0, 1) / np.abs(spectrum).max()  # (bins, channels, frames)
@@ -63,7 +66,7 @@ def locate_tone(
     onsets, weights = _weight_onsets(compute_power(spectrum).mean(axis=1) + 1e-12, cells)
     if use_onsets and weights.any():
         interference = spectrum[:, :, (onsets[:, None] - INTERFERENCE_LAGS).ravel()]
-        whitener = compute_loaded_whitener(sum_outer_products(interference), DIAGONAL_LOADING)
+        whitener = compute_loaded_whitener(interference @ interference.conj().mT, DIAGONAL_LOADING)
         direction, height, lead = _find_peak(
             whitener @ steering, whitener @ spectrum[:, :, onsets], weights, geometry
         )
@@ -75,6 +78,25 @@ def locate_tone(
     weights = compute_power(peak).sum(axis=1)
     direction, height, lead = _find_peak(steering[[ONSET_BINS]], peak, weights, geometry)
     return direction if height > MIN_PLANE_WAVE_HEIGHT and lead > 1 - height else None
+
+
+def locate_sweep(envelope: Envelope, geometry: ArrayGeometry) -> FloatArray | None:
+    """A unit vector. A sweep has an onset in each bin that it enters."""
+    frames = envelope.frames[-CELL_FRAMES * 3 * BLOCK_CELLS :]
+    spectrum = envelope.buffer.copy_low_bins(frames, envelope.channels, SEARCH_BINS)
+    spectrum = spectrum.transpose(2, 0, 1) / (np.abs(spectrum).max() + 1e-20)
+    power = compute_power(spectrum).mean(axis=1) + 1e-12
+    rises = power / compute_past_peaks(power, RISE_LAGS, floor=power.max() / 1000)
+    weights = np.maximum(np.log(rises / MIN_RISE), 0)
+    weights[:, : RISE_LAGS.stop] = 0
+    bins, onsets = np.flatnonzero(weights.any(axis=1)), np.flatnonzero(weights.any(axis=0))
+    if not len(bins):
+        return None
+    frequencies_hz = envelope.buffer.stft.frequencies_hz[SEARCH_BINS][bins]
+    steering = compute_free_steering(geometry.positions, geometry.grid_directions, frequencies_hz)
+    observed, weights = spectrum[bins][:, :, onsets], weights[bins][:, onsets]
+    direction, height, lead = _find_peak(steering, observed, weights, geometry)
+    return direction if lead >= MIN_SWEEP_LEAD * max(1 - height, 0.05) else None
 
 
 def _find_peak(

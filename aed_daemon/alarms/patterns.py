@@ -1,201 +1,235 @@
-"""The temporal patterns of alarms, and their matching against a tone's envelope."""
-
-from dataclasses import dataclass, replace
-from functools import cache
-from itertools import pairwise
-from statistics import fmean, median
+"""The patterns of smoke alarms. Each match has the log-odds that its shape is an alarm's."""
 
 import numpy as np
 
-from aed_daemon.alarms.tone_envelope import CELL_S, ToneEnvelope, get_quantile
-from aed_daemon.array_types import FloatArray, IntArray
+from aed_daemon.alarms.envelopes import (
+    CELL_S,
+    HORN_BINS,
+    MIN_SWEEP_BINS,
+    Envelope,
+    count_cells,
+    estimate_period,
+    get_quantile,
+)
+from aed_daemon.alarms.matches import PatternMatch, make_match
+from aed_daemon.alarms.pulses import ON_FRACTION, PulseGroup, find_group
+from aed_daemon.array_types import BoolArray, FloatArray, IntArray
 from aed_daemon.dsp.stft import hz_to_bin, power_to_db
-from aed_daemon.protocol.messages import CO_ALARM_LABEL, SMOKE_ALARM_LABEL
+from aed_daemon.protocol.messages import SMOKE_ALARM_LABEL
 
-# A pattern must end this recently: one interval between checks, and a margin.
-RECENT_S = 1.4
-# The standards allow 10%. Each of these time scales covers 3.5% to either side.
-TIME_SCALES = (0.93, 1.0, 1.07)
-# The start of a pause holds the room's reverberation.
-REVERBERATION_S = 0.3
-MIN_PAUSE_DEPTH_DB, MAX_PULSE_SPREAD_DB = 3.0, 12.0
-
-
-@dataclass(frozen=True)
-class PulsePattern:
-    """Groups of pulses with gaps as long as the pulses. A match spans one pause between groups."""
-
-    label: str
-    pulse_s: float
-    pause_s: float
-    pulse_counts: tuple[int, int]  # before and after the pause
-    min_gap_depth_db: float  # reverberation fills short gaps
-    min_coherences: tuple[float, float] = (0.7, 0.7)  # outside and inside HORN_BINS
+# ISO 8201 has a period of 1 s, and 2 periods from a group's last onset to the next group's first.
+PERIODS_S, PAUSE_PERIODS = (0.68, 1.35), (1.6, 2.7)
+MIN_GAP_DEPTH_DB, MIN_PAUSE_DEPTH_DB, MAX_PULSE_SPREAD_DB = 4.0, 3.0, 15.0
+# The mean phasor of a tone whose frequency is constant, unlike that of a voice, bird or motor.
+MIN_COHERENCE = 0.65
+# Above the 520 Hz of sounders for bedrooms, and below piezo horns.
+MELODY_BINS = range(hz_to_bin(650), hz_to_bin(2000))
+# Longer than a beep or a telephone's ring, with shorter gaps than an alarm clock's.
+CONTINUOUS_S, MAX_GAP_S = 4.5, 0.3
+# Most appliances beep near 2 or 4 kHz, and a coil's whine is fainter than this.
+RESONANCE_BINS, MIN_STEADY_LEVEL_DB = range(hz_to_bin(2700), hz_to_bin(3600) + 1), -65.0
+# No whistle holds its pitch as well as an oscillator can: within 1.5 Hz.
+MIN_STEADY_COHERENCE, OSCILLATOR_COHERENCE = 0.8, 0.995
+MIN_PERIODICITY, MIN_KEYING_PERIODICITY = 0.6, 0.5
 
 
-PULSE_PATTERNS = (
-    PulsePattern(SMOKE_ALARM_LABEL, 0.5, 1.5, (3, 1), min_gap_depth_db=4),  # ISO 8201
-    PulsePattern(SMOKE_ALARM_LABEL, 0.5, 1.5, (1, 3), min_gap_depth_db=4),
-    # Its gaps prove little, and a rattling object also rings at a low frequency.
-    PulsePattern(
-        CO_ALARM_LABEL, 0.1, 5.05, (4, 4), min_gap_depth_db=1.5, min_coherences=(0.9, 0.7)
-    ),
-)
+def match_patterns(envelope: Envelope, may_precede: bool) -> PatternMatch | None:
+    """`may_precede` says that a tone may have begun abruptly before the first cell."""
+    if envelope.bin_index is None:
+        return _match_sweep(envelope) or _match_three_pulses(envelope)
+    if not envelope.has_stable_tone:
+        return None
+    match = _match_three_pulses(envelope)
+    if match or envelope.bin_index not in HORN_BINS:
+        return match
+    match = _match_horn(envelope, may_precede) or _match_linked_alarms(envelope)
+    return match if match and match.is_horn else None
 
 
-@dataclass(frozen=True)
-class ContinuousPattern:
-    """A piezo horn that sounds steadily, or in rapid pulses with no pause."""
-
-    frequencies_hz: tuple[float, float] = (2700, 3600)  # most appliances beep near 2 or 4 kHz
-    duration_s: float = 4.5  # longer than a beep or a telephone's ring
-    max_gap_s: float = 0.3  # alarm clocks pause for longer between their groups
-    max_level_drop_db: float = 12.0
-    min_coherence: float = 0.8
-    # A fan's whine and a bell's partial are weaker than the rest of their sounds.
-    min_snr_db: float = -3.0
-    min_level_db: float = -65.0  # the whine of a coil is fainter
-
-
-CONTINUOUS = ContinuousPattern()
-HORN_BINS = range(
-    hz_to_bin(CONTINUOUS.frequencies_hz[0]), hz_to_bin(CONTINUOUS.frequencies_hz[1]) + 1
-)
-
-
-@dataclass(frozen=True)
-class PatternMatch:
-    label: str
-    max_pause_s: float  # a longer silence ends the alarm
-    bin_index: int
-    level_db: float  # of the pulses
-    background_power: float
-    phase_step: complex  # see `ToneEnvelope.phase_steps`
-    has_long_pauses: bool = True  # long enough for the reverberation to decay before a pulse
-
-
-def count_cells(seconds: float) -> int:
-    return round(seconds / CELL_S)
-
-
-def match_patterns(envelope: ToneEnvelope) -> PatternMatch | None:
-    """The pattern that the newest cells complete, if there is one."""
-    for pattern in PULSE_PATTERNS:
-        for scale in TIME_SCALES:
-            if match := _match_pulses(envelope, pattern, scale):
-                return match
-    return _match_continuous(envelope)
-
-
-def is_whine(envelope: ToneEnvelope) -> bool:
-    """Whether the tone is steady, and has the wrong frequency or level for a steady alarm."""
+def _match_three_pulses(envelope: Envelope) -> PatternMatch | None:
+    """A group of three at any tempo, a pause, and the nearest pulses of the next group."""
     levels_db = envelope.levels_db
-    peak_db = get_quantile(levels_db, 0.97)
-    if envelope.bin_index not in HORN_BINS and peak_db < get_quantile(levels_db, 0.25) + 7:
-        return True
-    if peak_db > get_quantile(levels_db, 0.5) + 6:
-        return False
-    background_db = power_to_db(envelope.measure_background(np.arange(len(levels_db))))
-    return peak_db < background_db + CONTINUOUS.min_snr_db - 3
+    recent = range(len(levels_db) - count_cells(4.6), len(levels_db))
+    group = find_group(levels_db, 3, PERIODS_S, recent[::2])
+    if not group or group.depths_db.min() < MIN_GAP_DEPTH_DB / 2:
+        return None
+    phase_step = complex(envelope.phase_steps[group.cells].mean())
+    if group.depths_db.mean() < MIN_GAP_DEPTH_DB or abs(phase_step) < MIN_COHERENCE:
+        return None
+    # Only the pulses' own frequency counts in a pause, which may be full of speech.
+    gated_db = np.where(envelope.compare_frequency(phase_step), levels_db, levels_db.min())
+    neighbours = [_find_neighbours(levels_db, gated_db, group, sign) for sign in (-1, 1)]
+    if any(onsets is None for onsets in neighbours) or not any(neighbours):
+        return None
+    onsets = np.sort([*group.onsets, *(onset for side in neighbours for onset in side or ())])
+    cells = onsets[:, None] + np.arange(group.cells.shape[1])
+    if abs(envelope.phase_steps[cells].mean()) < MIN_COHERENCE:
+        return None
+    log_odds = 0.4 + 0.3 * min(len(onsets) - 4, 2)
+    if envelope.bin_index in MELODY_BINS:
+        log_odds -= 1
+    elif envelope.bin_index is None:
+        # Any melody has a ridge. In an alarm, each pulse has the same contour.
+        contours = envelope.ridge[0][cells]
+        deviation = np.abs(contours - np.median(contours, axis=0)).mean()
+        if len(onsets) < 6 or deviation >= np.abs(contours - np.median(contours)).mean() / 2:
+            return None
+        log_odds -= 3.5
+    # A struck or plucked note decays within each pulse. A room's modes only cause a step.
+    first, middle, last = (np.median(part) for part in np.array_split(levels_db[cells], 3, axis=1))
+    log_odds -= 2 * max(min(first - middle, middle - last) - 0.5, 0)
+    max_pause_s = 1.65 * max(group.period * CELL_S, 1) + 0.5
+    return make_match(envelope, cells.ravel(), SMOKE_ALARM_LABEL, log_odds, max_pause_s, phase_step)
 
 
-def _match_pulses(
-    envelope: ToneEnvelope, pattern: PulsePattern, scale: float
-) -> PatternMatch | None:
-    """Locate the two groups with matched filters, then verify each pulse, gap and the pause."""
-    levels_db, width = envelope.levels_db, scale * pattern.pulse_s / CELL_S
-    stops = range(len(levels_db) - count_cells(RECENT_S), len(levels_db) + 1)
-    if not (second := _find_group(levels_db, stops, pattern.pulse_counts[1], width, pattern)):
+def _find_neighbours(
+    levels_db: FloatArray, gated_db: FloatArray, group: PulseGroup, sign: int
+) -> list[int] | None:
+    """The onsets of the group before (`sign` -1) or after (1). None if there is no pause there."""
+    period, edge = group.period, int(group.onsets[0 if sign < 0 else -1])
+    own_db = group.measure_levels(levels_db)
+    ceiling_db = own_db.min() - MIN_PAUSE_DEPTH_DB
+
+    def is_pause(start: float, stop: float) -> bool:
+        """From after the reverberation of a pulse at `start`, to the onset at `stop`."""
+        pause_db = gated_db[max(round(start + 0.8 * period), 0) : max(round(stop) - 1, 0)]
+        return len(pause_db) < 5 or get_quantile(pause_db, 0.9) < ceiling_db
+
+    if not is_pause(*sorted((edge, edge + sign * PAUSE_PERIODS[0] * period))):
         return None
-    longest, shortest = (count_cells(pattern.pause_s * ratio) for ratio in (1.12, 0.88))
-    stops = range(second[0] - longest, second[0] - shortest + 1)
-    if not (first := _find_group(levels_db, stops, pattern.pulse_counts[0], width, pattern)):
+    onsets, distances = list[int](), PAUSE_PERIODS
+    for _ in range(3):
+        start, stop = sorted(round(edge + sign * distance * period) for distance in distances)
+        pulse = find_group(levels_db, 1, (period * CELL_S,) * 2, range(start, stop + 1))
+        if not pulse or pulse.depths_db[0] < MIN_GAP_DEPTH_DB / 2:
+            break
+        level_db, onset = pulse.measure_levels(levels_db)[0], int(pulse.onsets[0])
+        is_similar = np.ptp([level_db, *own_db]) < MAX_PULSE_SPREAD_DB
+        is_on_frequency = np.median(gated_db[pulse.cells]) > max(ceiling_db - 12, levels_db.min())
+        if not (is_similar and is_on_frequency and (onsets or is_pause(*sorted((edge, onset))))):
+            break
+        onsets.append(edge := onset)
+        distances = (0.93, 1.07)
+    return onsets
+
+
+def _match_linked_alarms(envelope: Envelope) -> PatternMatch | None:
+    """Two groups of three are on, and other alarms at nearly that frequency fill the pause."""
+    if envelope.bin_index not in RESONANCE_BINS:
         return None
-    pulse_cells, pulse_levels_db, depths_db = list[int](), list[float](), list[float]()
-    for edges in (first, second):
-        parts = [sorted(levels_db[start:stop].tolist()) for start, stop in pairwise(edges)]
-        medians_db = [part[round((len(part) - 1) / 2)] for part in parts]
-        gaps = zip(medians_db[::2], medians_db[1::2], medians_db[2::2], strict=False)
-        depths_db += [(before + after) / 2 - gap for before, gap, after in gaps]
-        # The lower quartile, so that a short or decaying sound is no pulse.
-        pulse_levels_db += [part[round((len(part) - 1) / 4)] for part in parts[::2]]
-        for start, stop in zip(edges[::2], edges[1::2], strict=True):
-            pulse_cells += range(start, stop)
-    if (
-        max(pulse_levels_db) - min(pulse_levels_db) > MAX_PULSE_SPREAD_DB
-        or fmean(depths_db) < pattern.min_gap_depth_db
-        or median(depths_db) < pattern.min_gap_depth_db / 2
+    levels_db = envelope.levels_db
+    level_db = get_quantile(levels_db, 0.8)
+    threshold_db = max(level_db - MAX_PULSE_SPREAD_DB, envelope.audible_db)
+    on_counts = np.cumsum(np.r_[0, levels_db > threshold_db])
+    periods = np.arange(*(count_cells(period_s) for period_s in PERIODS_S), 0.5)[:, None, None]
+    ends = len(levels_db) - np.arange(0, count_cells(1.5), 2)[:, None]
+    onsets = np.rint(ends - periods * (np.array([6, 5, 4, 2, 1, 0]) + ON_FRACTION)).astype(int)
+    widths = np.floor(ON_FRACTION * periods).astype(int)
+    counts = on_counts.take(onsets + widths, mode="clip") - on_counts.take(onsets, mode="clip")
+    if not (counts >= 0.85 * widths).all(axis=2).any():
+        return None
+    cells = np.flatnonzero(levels_db > threshold_db)
+    if _measure_stability(envelope, cells) < MIN_COHERENCE:
+        return None
+    # A beeper with no pause covers the same pulses, but repeats with each of them.
+    tones = (levels_db - levels_db.min()) * envelope.phase_steps
+    period_s, periodicity = estimate_period(
+        np.c_[tones.real, tones.imag][cells[0] :], (0, 4.2 * PERIODS_S[1])
+    )
+    if periodicity < MIN_PERIODICITY or period_s < 3.8 * PERIODS_S[0]:
+        return None
+    return make_match(envelope, cells, SMOKE_ALARM_LABEL, -1.0, 2.2)
+
+
+def _match_horn(envelope: Envelope, may_precede: bool) -> PatternMatch | None:
+    """A piezo horn that sounds steadily, or in rapid pulses with no pause."""
+    if (cells := _find_continuous_cells(envelope)) is None:
+        return None
+    levels_db, phase_step = envelope.levels_db, complex(envelope.phase_steps[cells].mean())
+    recent_db = levels_db[-count_cells(CONTINUOUS_S) :]
+    level_db = get_quantile(recent_db, 0.75)
+    if level_db < MIN_STEADY_LEVEL_DB or abs(phase_step) < MIN_COHERENCE / 2:
+        return None
+    # In a room, keying shows in the frequency as well as in the level, whose drift is removed.
+    ripple_db = (recent_db - np.convolve(recent_db, np.ones(15) / 15, "same"))[7:-7]
+    deviations = np.abs(envelope.phase_steps[-len(recent_db) :] - phase_step)[7:-7]
+    # Clipping keeps one burst over a whine from counting as keying throughout.
+    limit_db = get_quantile(np.abs(ripple_db), 0.7)
+    ripple_db, deviations = ripple_db.clip(-limit_db, limit_db), deviations.clip(0, limit_db / 5)
+    _, periodicity = estimate_period(np.c_[ripple_db, 5 * deviations], (0.15, 0.8))
+    if periodicity > MIN_KEYING_PERIODICITY and limit_db > 0.7:
+        log_odds = -0.5 if envelope.bin_index in RESONANCE_BINS else -2.5
+        return make_match(envelope, cells, SMOKE_ALARM_LABEL, log_odds, 1.0, phase_step)
+    if envelope.bin_index not in RESONANCE_BINS or abs(phase_step) < MIN_STEADY_COHERENCE:
+        return None
+    if abs(phase_step) < OSCILLATOR_COHERENCE and not _has_abrupt_onset(
+        envelope, level_db, phase_step, may_precede
     ):
         return None
-    # Only the pulses' own frequency counts in the pause, which may be full of speech.
-    is_on_frequency = envelope.compare_frequency(complex(envelope.phase_steps[pulse_cells].mean()))
-    pause = slice(first[-1] + count_cells(REVERBERATION_S), second[0])
-    pause_db = get_quantile(np.where(is_on_frequency, levels_db, levels_db.min())[pause], 0.92)
-    if min(pulse_levels_db) < pause_db + MIN_PAUSE_DEPTH_DB:
+    match = make_match(envelope, cells, SMOKE_ALARM_LABEL, -1.5, 1.0, phase_step)
+    # A fan's whine and a bell's partial are weaker than the rest of their sounds.
+    is_dominant = match and match.level_db > power_to_db(match.background_psd.sum()) - 3
+    return match if is_dominant else None
+
+
+def _has_abrupt_onset(
+    envelope: Envelope, level_db: float, phase_step: complex, may_precede: bool
+) -> bool:
+    """A horn is switched on. A kettle or a motor swells, and glides to its pitch."""
+    levels_db = envelope.levels_db
+    is_audible = np.convolve(levels_db > max(level_db - 18, envelope.audible_db), np.ones(5)) >= 4
+    cells = np.flatnonzero(is_audible) - 3
+    onsets = cells[np.diff(cells, prepend=0) > count_cells(0.7)]
+    if not (len(onsets) or (may_precede and len(cells))):
+        return False
+    onset = onsets[-1] if len(onsets) else max(cells[0], 0)
+    attack, body = np.split(np.arange(onset, len(levels_db))[: count_cells(0.9)], [6])
+    if not len(body):
+        return False
+    similarity = (envelope.phase_steps[body].mean() * phase_step.conjugate()).real
+    peak_db = max(get_quantile(levels_db[body], 0.7), level_db - 4)
+    return bool(levels_db[attack].max() > peak_db - 6 and similarity > 0.5)
+
+
+def _match_sweep(envelope: Envelope) -> PatternMatch | None:
+    """A tone that repeats one sweep or warble. Below a piezo horn's pitch, sirens do so too."""
+    bins = envelope.ridge[0]
+    is_high = get_quantile(bins[-count_cells(CONTINUOUS_S) :], 0.6) > HORN_BINS.start
+    if is_high:  # Between a beeper's pulses, the ridge is in the noise far below it.
+        cells = _find_continuous_cells(envelope, is_excluded=bins < 0.6 * HORN_BINS.start)
+    else:  # A slow whoop lasts 3.5 s, and pauses for 0.5 s.
+        cells = _find_continuous_cells(envelope, duration_s=8.0, max_gap_s=0.6)
+    if cells is None or np.ptp(np.quantile(bins[cells], (0.1, 0.9))) < MIN_SWEEP_BINS:
         return None
-    max_pause_s = 1.1 * pattern.pause_s + 0.5
-    min_coherence = pattern.min_coherences[envelope.bin_index in HORN_BINS]
-    return _make_match(envelope, np.array(pulse_cells), pattern.label, max_pause_s, min_coherence)
-
-
-def _find_group(
-    levels_db: FloatArray, stops: range, pulse_count: int, width: float, pattern: PulsePattern
-) -> list[int] | None:
-    """The edges of the pulses, `width` cells each, of the best group that ends in `stops`."""
-    edges, template = _make_template(pulse_count, width)
-    # The template starts with one gap, which may lie before the first cell.
-    first_start = max(stops.start - len(template), -edges[0])
-    if stops[-1] - first_start < len(template):
+    power = envelope.search_power[cells[0] :]
+    shapes = np.sqrt(power / (power.sum(axis=1, keepdims=True) + 1e-30))
+    # Only the contour counts, and not the rhythm of its gaps.
+    is_gap = envelope.levels_db[cells[0] :] < get_quantile(envelope.levels_db[cells], 0.5) - 15
+    shapes[is_gap] = shapes[~is_gap].mean(axis=0)
+    # A machine keeps its phase for a second and more, and a bird does not.
+    period_s, periodicity = estimate_period(shapes, (0.9, 4.5))
+    if periodicity < MIN_PERIODICITY or len(shapes) * CELL_S < 1.9 * period_s:
         return None
-    window_db = levels_db[max(first_start, 0) : stops[-1]]
-    if first_start < 0:
-        window_db = np.concatenate((np.full(-first_start, levels_db.min()), window_db))
-    contrasts_db = np.correlate(window_db, template)
-    best = int(contrasts_db.argmax())
-    if contrasts_db[best] < pattern.min_gap_depth_db:
-        return None
-    return [first_start + best + edge for edge in edges]
+    return make_match(envelope, cells, SMOKE_ALARM_LABEL, -1.5 if is_high else -2.7, 1.2)
 
 
-@cache
-def _make_template(pulse_count: int, width: float) -> tuple[list[int], FloatArray]:
-    """The pulses' edges, and weights for their mean level less that of the gap before each."""
-    edges = [round(width * (index + 1)) for index in range(2 * pulse_count)]
-    is_pulse = np.searchsorted(edges, np.arange(edges[-1]), "right") % 2 == 1
-    return edges, np.where(is_pulse, 1 / is_pulse.sum(), -1 / (~is_pulse).sum())
-
-
-def _match_continuous(envelope: ToneEnvelope) -> PatternMatch | None:
-    pattern, cell_count = CONTINUOUS, count_cells(CONTINUOUS.duration_s)
-    if envelope.bin_index not in HORN_BINS or len(envelope.levels_db) < cell_count:
-        return None
-    levels_db = envelope.levels_db[-cell_count:]
-    level_db = get_quantile(levels_db, 0.75)
-    is_on = levels_db > level_db - pattern.max_level_drop_db
+def _find_continuous_cells(
+    envelope: Envelope,
+    duration_s: float = CONTINUOUS_S,
+    max_gap_s: float = MAX_GAP_S,
+    is_excluded: BoolArray | bool = False,
+) -> IntArray | None:
+    """The louder cells of the last `duration_s`, unless the tone paused within that time."""
+    first = len(envelope.levels_db) - count_cells(duration_s)
+    levels_db = np.where(is_excluded, -np.inf, envelope.levels_db)[first:]
+    is_on = levels_db > max(get_quantile(levels_db, 0.75) - 12, envelope.audible_db)
     longest_gap = np.diff(np.flatnonzero(np.r_[True, is_on, True])).max() - 1
-    if level_db < pattern.min_level_db or longest_gap > count_cells(pattern.max_gap_s):
+    if first < 0 or longest_gap > count_cells(max_gap_s):
         return None
-    cells = np.flatnonzero(envelope.levels_db >= get_quantile(levels_db, 0.6))
-    cells = cells[cells >= len(envelope.levels_db) - cell_count]
-    match = _make_match(envelope, cells, SMOKE_ALARM_LABEL, 1.0, pattern.min_coherence)
-    if match and match.level_db < power_to_db(match.background_power) + pattern.min_snr_db:
-        return None
-    return match and replace(match, has_long_pauses=False)
+    return first + np.flatnonzero(is_on & (levels_db >= get_quantile(levels_db, 0.5)))
 
 
-def _make_match(
-    envelope: ToneEnvelope, cells: IntArray, label: str, max_pause_s: float, min_coherence: float
-) -> PatternMatch | None:
-    """None unless the frequency in `cells` is constant, unlike that of a voice, bird or motor."""
-    phase_step = complex(envelope.phase_steps[cells].mean())
-    if (coherence := abs(phase_step)) < min_coherence:
-        return None
-    level_db = get_quantile(envelope.levels_db[cells], 0.5)
-    return PatternMatch(
-        label,
-        max_pause_s,
-        envelope.bin_index,
-        level_db,
-        envelope.measure_background(cells),
-        phase_step / coherence,
-    )
+def _measure_stability(envelope: Envelope, cells: IntArray) -> float:
+    """As the coherence, but over 85 ms, so that each pulse may have a frequency of its own."""
+    steps = envelope.phase_steps[cells]
+    return float(np.vdot(steps[:-4], steps[4:]).real / len(steps))

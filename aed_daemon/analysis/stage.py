@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
+from aed_daemon.analysis.alarm_evidence import classify_alarm
 from aed_daemon.analysis.levels import NO_SOUND_SNR_DB, estimate_signal_power
 from aed_daemon.analysis.track_evidence import TrackEvidence
 from aed_daemon.classification.model import Model, Prediction
@@ -71,6 +72,12 @@ def analyze_segment(
         known = KnownSound(UNKNOWN_LABEL, 0.0, _get_tracked_direction(mixture), skip_reason)
     if known:
         prediction = Prediction(known.label, known.confidence, {}, known.unknown_reason)
+        if model and not skip_reason and (alarm := known.alarm_evidence):
+            prediction = run_stage(
+                "classification",
+                lambda: classify_alarm(*alarm, model, settings.classifier),
+                prediction,
+            )
     elif model:
         segment = run_stage("separation", lambda: mixture.target_segment, segment)
         prediction = run_stage(

@@ -1,10 +1,11 @@
 """A labelled training example, and the conversion of a clip to examples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aed_daemon.alarms.stage import ALARM_CONFIDENCE, find_clip_alarm
+from aed_daemon.alarms.stage import find_clip_alarms
+from aed_daemon.analysis.alarm_evidence import classify_alarm
 from aed_daemon.array_types import FloatArray
 from aed_daemon.classification.model import Model, Prediction
 from aed_daemon.config.schema import ClassifierSettings
@@ -73,9 +74,10 @@ def classify_clip(clip: Recording, model: Model, settings: ClassifierSettings) -
     if not np.ptp(clip.audio, axis=1).any():
         uniform_scores = dict.fromkeys(model.classes, 1 / len(model.classes))
         return Prediction(UNKNOWN_LABEL, 1.0, uniform_scores, "digital silence", open_set_score=1.0)
-    label = find_clip_alarm(clip.audio, clip.sample_rate)
-    if label and settings.thresholds.get(label, 0) <= ALARM_CONFIDENCE:
-        return Prediction(label, ALARM_CONFIDENCE, {label: ALARM_CONFIDENCE})
+    for alarm, segment in find_clip_alarms(clip.audio, clip.sample_rate):
+        prediction = classify_alarm(alarm, segment, model, settings)
+        if prediction.label == alarm.label:
+            return replace(prediction, scores={alarm.label: prediction.confidence})
     return model.classify_segment(extract_main_segment(clip), settings)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from aed_daemon.alarms.observation import AlarmObservation
 from aed_daemon.dsp.segment import Segment
 from aed_daemon.protocol.messages import UNKNOWN_LABEL, EndReason, Track, Update
 from aed_daemon.spatial.separation import Mixture
@@ -22,6 +23,8 @@ class KnownSound:
     confidence: float
     direction: Direction = field(default_factory=Direction)
     unknown_reason: str | None = None
+    # A possible alarm and its audio. The label above stands only if the classifier cannot run.
+    alarm_evidence: tuple[AlarmObservation, Segment] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

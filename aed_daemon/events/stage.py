@@ -61,7 +61,7 @@ class EventStage:
             registry.contiguous_since_frame = registry.idle_since_frame = frames.stop
         if interference:
             self._follow_interference(frames, interference)
-        sounds.energies, sounds.alarm = activity.energies, self._alarms.alarm
+        sounds.energies, sounds.alarm = activity.energies, self._alarms.due_alarm
         inputs: list[Onset | Observation | LabelledSpan]
         inputs = [*activity.onsets, *observations, *activity.spans]
         if inputs or registry.open_events or registry.tracks.records:

@@ -30,7 +30,7 @@ class TrackRecord:
     id: int | None = None  # from its first published event on
     power: float = 0.0
     is_steady: bool = False  # it is part of the noise model
-    alarm: AlarmObservation | None = None  # it gives the track its label, level and direction
+    alarm: AlarmObservation | None = None  # it gives the track its direction
     reported_frame: int | None = None
     reported_azimuth_deg: float = 0.0
     is_measured: bool = False  # `bearing` was corrected since the last tick, not only predicted
@@ -151,9 +151,9 @@ class TrackRegistry:
     def make_report(
         self, buffer: StftBuffer, track: TrackRecord, now: int, is_active: bool = True
     ) -> Track:
-        """Unless it is an alarm, its label and level come from the analysis of its events."""
+        """Its label and level come from the analysis of its events."""
         assert track.id
-        track.reported_frame, alarm = now, track.alarm
+        track.reported_frame = now
         track.reported_azimuth_deg = track.bearing.azimuth_deg if track.bearing else 0.0
         fields = self._get_direction_fields(buffer, track, now)
         if location := track.triangulator.location:
@@ -164,9 +164,9 @@ class TrackRegistry:
             track_id=track.id,
             active=is_active,
             onset=round(track.onset_s, 6),
-            label=alarm.label if alarm else UNKNOWN_LABEL,
-            confidence=alarm.confidence if alarm else 0.0,
-            level_db=round(alarm.level_db if alarm else power_to_db(track.power), 1),
+            label=UNKNOWN_LABEL,
+            confidence=0.0,
+            level_db=round(power_to_db(track.power), 1),
             **fields,
         )
 

@@ -24,7 +24,7 @@ _EVENT_SPAN_S = PRE_ROLL_S + MAX_EVENT_S + 3 * HANGOVER_S
 # Input is buffered up to one interval ahead. With whole intervals, one seldom wraps around.
 BUFFER_FRAMES = UPDATE_INTERVAL_FRAMES * (math.ceil(_EVENT_SPAN_S / UPDATE_INTERVAL_S) + 1)
 # To save memory, older frames keep only the bins of alarms. The others are computed again.
-RECENT_FRAMES, LOW_BIN_COUNT = 4 * UPDATE_INTERVAL_FRAMES, hz_to_bin(4500)
+RECENT_FRAMES, LOW_BIN_COUNT = 4 * UPDATE_INTERVAL_FRAMES, hz_to_bin(4800)
 
 
 class StftBuffer:

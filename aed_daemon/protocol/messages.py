@@ -13,8 +13,9 @@ SCHEMA_VERSION = 1
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:5556"
 UNKNOWN_LABEL = "unknown"
 SPEECH_LABEL = "speech"
-# These come from a sound's temporal pattern, with any model.
-ALARM_LABELS = SMOKE_ALARM_LABEL, CO_ALARM_LABEL = "smoke_alarm", "co_alarm"
+# These come from a sound's temporal pattern, with any model. The most urgent is first.
+ALARM_LABELS = "smoke_alarm", "co_alarm", "low_battery_chirp"
+SMOKE_ALARM_LABEL, CO_ALARM_LABEL, LOW_BATTERY_LABEL = ALARM_LABELS
 # A timestamp further in the future than this proves a clock error.
 CLOCK_TOLERANCE_S = 1.0
 

@@ -4,11 +4,19 @@ import numpy as np
 import pytest
 from scipy.signal import oaconvolve
 
-from aed_daemon.alarms.stage import find_clip_alarm
+from aed_daemon.alarms.observation import CLEAR_LOG_ODDS
+from aed_daemon.alarms.stage import find_clip_alarms
 from aed_daemon.classification.model import load_model
 from aed_daemon.config.schema import ClassifierSettings
 from aed_daemon.datasets.example import Recording, classify_clip
-from aed_daemon.simulation.alarms import CADENCES_S, synthesize_keyed_tone
+from aed_daemon.simulation.alarms import (
+    ALARM_KINDS,
+    CADENCES_S,
+    synthesize_alarm,
+    synthesize_kettle,
+    synthesize_keyed_tone,
+    synthesize_tune,
+)
 from tests.support.signals import generate_babble, generate_coloured_noise, scale_to_level
 
 SAMPLE_RATE = 16_000
@@ -21,10 +29,21 @@ def render_tone(cadence_s, frequency_hz=3150, snr_db=0, seconds=8, sample_rate=S
     return tone * 10 ** ((FAN_DB + snr_db) / 20)
 
 
-def find_alarm_over_fan(waveform, sample_rate=SAMPLE_RATE, seed=0):
+def add_fan(waveform, sample_rate=SAMPLE_RATE, seed=0):
     seconds, rng = len(waveform) / sample_rate, np.random.default_rng(seed)
     fan = scale_to_level(generate_coloured_noise(seconds, rng, sample_rate=sample_rate), FAN_DB)
-    return find_clip_alarm((waveform + fan)[None].astype(np.float32), sample_rate)
+    return (waveform + fan)[None].astype(np.float32)
+
+
+def find_alarm_over_fan(waveform, sample_rate=SAMPLE_RATE, seed=0, min_log_odds=0):
+    """The first label that the patterns alone give."""
+    alarms = find_clip_alarms(add_fan(waveform, sample_rate, seed), sample_rate)
+    return next((alarm.label for alarm, _ in alarms if alarm.log_odds > min_log_odds), None)
+
+
+def classify_over_fan(waveform, seed=0):
+    clip = Recording(add_fan(waveform, seed=seed), SAMPLE_RATE)
+    return classify_clip(clip, load_model(None), ClassifierSettings())
 
 
 def add_reverberation(waveform, rt60_s, seed=0):
@@ -75,7 +94,7 @@ OTHER_SOUNDS = {
     "telephone, double ring": ((0.4, 0.2, 0.4, 2), 3000, 20),
     "telephone, trill": ((0.05,) * 19 + (4.55,), 3000, 20),
     "telephone, short ring": ((0.7, 5), 3000, 20),
-    "low battery chirp": ((0.01, 5), 3200, 30),
+    "chirps every 5 s": ((0.05, 5), 3200, 30),
     "fan whine": ((1, 0), 3100, -8),
     "test tone": ((1, 0), 1000, 20),
     "mains hum": ((1, 0), 100, 20),
@@ -91,15 +110,77 @@ def test_other_tones_are_no_alarms(name, rt60_s):
 
 @pytest.mark.parametrize("name", CADENCES_S)
 def test_unsteady_frequency_is_no_alarm(name):
-    """Like a bird or a kettle."""
+    """Like a bird."""
     tone = 0.05 * synthesize_keyed_tone(CADENCES_S[name], 16, 3150, SAMPLE_RATE)
     times_s = np.arange(len(tone)) / SAMPLE_RATE
-    warped = np.interp(times_s + 0.0008 * np.sin(2 * np.pi * 4.3 * times_s), times_s, tone)
+    offsets_s = np.random.default_rng(0).normal(0, 0.001, 16 * 15)
+    warped = np.interp(times_s + np.interp(times_s * 15, range(16 * 15), offsets_s), times_s, tone)
     assert find_alarm_over_fan(warped) is None
 
 
+@pytest.mark.parametrize("kind", ALARM_KINDS)
+def test_alarm_of_any_pitch_and_tempo_is_probable_in_a_reverberant_room(kind):
+    """One microphone in a standing wave's node may miss one of the five."""
+    labels = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        alarm = 0.05 * synthesize_alarm(kind, 12, SAMPLE_RATE, rng)
+        alarm = add_reverberation(alarm, rng.uniform(0.2, 0.8), seed)
+        labels.append(classify_over_fan(alarm, seed).label)
+    assert labels.count(ALARM_KINDS[kind]) >= 4
+
+
+@pytest.mark.parametrize("kind", ["three pulses", "rapid pulses", "four pulses"])
+@pytest.mark.parametrize("seed", range(2))
+def test_music_does_not_veto_a_horn(kind, seed):
+    rng = np.random.default_rng(seed)
+    alarm, tune = (
+        synthesize_alarm(kind, 10, SAMPLE_RATE, rng),
+        synthesize_tune(10, SAMPLE_RATE, rng),
+    )
+    assert classify_over_fan(0.05 * (alarm + tune)).label == ALARM_KINDS[kind]
+
+
+@pytest.mark.parametrize("synthesize_sound", [synthesize_tune, synthesize_kettle])
+@pytest.mark.parametrize("seed", range(12))
+def test_tunes_and_kettles_are_no_alarms(synthesize_sound, seed):
+    sound = 0.05 * synthesize_sound(11, SAMPLE_RATE, np.random.default_rng(seed))
+    sound = np.pad(add_reverberation(sound, 0.4, seed), (seed % 2 * SAMPLE_RATE, 0))
+    assert classify_over_fan(sound).label not in ALARM_KINDS.values()
+
+
+@pytest.mark.parametrize("onset_s", [0, 0.3, 0.6, 0.9])
+def test_drifting_horn_that_starts_with_the_stream_is_recognized(onset_s):
+    tone = 0.05 * synthesize_keyed_tone((1, 0), 8, 3150, SAMPLE_RATE, drift_hz=6)
+    assert find_alarm_over_fan(np.pad(tone, (round(onset_s * SAMPLE_RATE), 0))) == "smoke_alarm"
+
+
+def test_dominance_makes_a_low_pattern_clear():
+    for snr_db, expected in (0, None), (20, "smoke_alarm"):
+        tone = render_tone(CADENCES_S["three_pulse"], 520, snr_db)
+        assert find_alarm_over_fan(tone, min_log_odds=CLEAR_LOG_ODDS) == expected
+
+
+@pytest.mark.parametrize(
+    ("cadence_s", "seconds", "expected"),
+    [
+        ((0.04, 30), 63, "low_battery_chirp"),
+        ((0.15, 21), 45, "low_battery_chirp"),
+        ((0.04, 30), 55, None),  # two chirps show no regularity
+        ((0.04, 20, 0.04, 23, 0.04, 18), 64, None),
+        ((0.1, 0.9, 0.1, 19), 64, None),  # a watch's double beep
+        ((0.1,) * 7 + (59,), 63, "co_alarm"),
+        ((0.1,) * 7 + (25,), 55, None),
+        ((0.1,) * 7 + (1.3,) + (0.1,) * 7 + (55,), 64, None),  # a timer that snoozes
+    ],
+)
+def test_bursts_are_known_by_their_intervals(cadence_s, seconds, expected):
+    tone = add_reverberation(render_tone(cadence_s, 3200, 20, seconds), 0.4)
+    assert find_alarm_over_fan(np.pad(tone, (SAMPLE_RATE, 0))) == expected
+
+
 def test_digital_silence_is_no_alarm():
-    assert find_clip_alarm(np.zeros((2, 9 * SAMPLE_RATE), np.float32), SAMPLE_RATE) is None
+    assert not list(find_clip_alarms(np.zeros((2, 9 * SAMPLE_RATE), np.float32), SAMPLE_RATE))
 
 
 def test_clip_classification_uses_the_patterns_and_their_thresholds():

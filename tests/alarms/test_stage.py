@@ -14,11 +14,10 @@ from aed_daemon.config.schema import (
     IgnoreSettings,
     Settings,
 )
-from aed_daemon.events.decision import INITIAL_SOURCE_ID
 from aed_daemon.frontend.pose_buffer import Pose
 from aed_daemon.pipeline import Pipeline, process_recording
 from aed_daemon.protocol.messages import Message
-from aed_daemon.simulation.alarms import CADENCES_S, synthesize_keyed_tone
+from aed_daemon.simulation.alarms import CADENCES_S, synthesize_keyed_tone, synthesize_sweep
 from tests.support.signals import (
     GEOMETRY_SETTINGS,
     add_source,
@@ -32,8 +31,12 @@ MONO_SETTINGS = Settings(array=ArraySettings(channels=(0,)))
 
 
 def render_alarm(name, onset_s=2, duration_s=14.6, total_s=21, level_db=-30):
-    audio = render_room_noise(total_s, np.random.default_rng(0), sample_rate=SAMPLE_RATE)
     tone = synthesize_keyed_tone(CADENCES_S[name], duration_s, 3150, SAMPLE_RATE)
+    return render_sound(tone, onset_s, total_s, level_db)
+
+
+def render_sound(tone, onset_s, total_s, level_db=-30):
+    audio = render_room_noise(total_s, np.random.default_rng(0), sample_rate=SAMPLE_RATE)
     return add_source(audio, onset_s, tone * 10 ** (level_db / 20), 70, 30, sample_rate=SAMPLE_RATE)
 
 
@@ -63,11 +66,11 @@ def run_with_command(audio, time_s, apply_command):
     outputs = pipeline.process_block(before) + (apply_command(pipeline) or [])
     outputs += pipeline.process_block(after) + pipeline.end_stream()
     messages = [
-        each if isinstance(each, Message) else analyze_segment(each, None, MONO_SETTINGS)
-        for each in outputs
-        # The publication filter consumes these.
-        if getattr(each, "track_id", None) != INITIAL_SOURCE_ID
-        and getattr(each, "kind", None) != "source"
+        message
+        for output in outputs
+        for message in pipeline.filter_message(
+            output if isinstance(output, Message) else analyze_segment(output, None, MONO_SETTINGS)
+        )
     ]
     assert_protocol_holds(messages)
     return messages
@@ -125,6 +128,54 @@ def test_other_sounds_are_reported_during_an_alarm(settings):
     [event] = [each for each in select_messages(messages, "event", "unknown") if each.onset > 9]
     assert (event.onset, event.end_reason) == (pytest.approx(13.3, abs=0.05), "ended")
     assert event.track_id != select_messages(messages, "track")[0].track_id
+
+
+def test_sweep_is_one_track_with_a_direction():
+    audio = render_sound(synthesize_sweep((2400, 3200), 0.5, 10, SAMPLE_RATE), 2, 15)
+    messages = detect_messages(audio, GEOMETRY_SETTINGS, SAMPLE_RATE)
+    assert_protocol_holds(messages)
+    events = select_messages(messages, "event")
+    assert {event.track_id for event in events} == {1}
+    assert not [each for each in select_messages(messages, "event", "unknown") if each.onset > 8]
+    assert (events[0].onset, events[-1].offset) == pytest.approx((2, 12), abs=0.1)
+    assert all(event.azimuth_deg == pytest.approx(70, abs=5) for event in events)
+
+
+@pytest.mark.parametrize("name", ["three_pulse", "four_pulse"])
+def test_harmonics_count_towards_the_level_and_give_no_events(name):
+    partials = [
+        gain * synthesize_keyed_tone(CADENCES_S[name], 19, order * 540, SAMPLE_RATE)
+        for order, gain in {3: 0.3, 4: 0.5, 5: 0.6, 6: 0.5, 7: 0.2}.items()
+    ]
+    messages = detect_messages(render_sound(sum(partials), 2, 21, -20), MONO_SETTINGS, SAMPLE_RATE)
+    events = [each for each in messages if each.type == "event" and each.stream_time > 10]
+    assert len({event.label for event in events} - {"unknown"}) == 1
+    assert "unknown" not in {event.label for event in events}
+    assert all(event.snr_db > 8 and event.level_db > -36 for event in events)
+
+
+@pytest.mark.parametrize(
+    ("cadence_s", "label", "onsets_s"),
+    [
+        ((0.1,) * 7 + (49.3,), "co_alarm", [52, 102]),
+        ((0.1, 19.9), "low_battery_chirp", [42, 62, 82, 102]),
+    ],
+)
+def test_bursts_far_apart_are_one_track_with_an_event_each(cadence_s, label, onsets_s):
+    rng = np.random.default_rng(0)
+    audio = 0.002 * rng.standard_normal((106 * SAMPLE_RATE, 1), np.float32)
+    audio[2 * SAMPLE_RATE :, 0] += 0.05 * synthesize_keyed_tone(cadence_s, 104, 3150, SAMPLE_RATE)
+    audio[70 * SAMPLE_RATE :, 0][:3200] += generate_noise_burst(0.2, rng, -20, SAMPLE_RATE)
+    messages = detect_messages(audio, MONO_SETTINGS, SAMPLE_RATE)
+    assert_protocol_holds(messages)
+    events, tracks = (select_messages(messages, kind, label) for kind in ("event", "track"))
+    assert [event.onset for event in events] == pytest.approx(onsets_s, abs=0.1)
+    assert len({each.track_id for each in events + tracks}) == 1
+    assert max(np.diff([track.stream_time for track in tracks])) < 1.01
+    # The other sound's onset does not wait, and later bursts give no second event.
+    [onset] = [each for each in messages if each.type == "onset" and 69 < each.onset < 71]
+    assert onset.stream_time < 70.1
+    assert [each for each in messages if each.type == "event" and each.onset > 100] == events[-1:]
 
 
 def test_messages_do_not_depend_on_the_block_size():

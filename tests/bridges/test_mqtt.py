@@ -19,6 +19,7 @@ from aed_daemon.bridges.mqtt.retained_state import HOLD_S, RetainedState
 from aed_daemon.bridges.mqtt.topics import Topics, escape_topic_level, validate_prefix
 from aed_daemon.client import Silent
 from aed_daemon.errors import ConfigurationError
+from aed_daemon.protocol.messages import ALARM_LABELS
 from tests.support.message_factories import make_event, make_health, make_track
 from tests.support.mosquitto import PASSWORD, USERNAME, Mosquitto
 from tests.support.polling import wait_until
@@ -145,7 +146,7 @@ def test_tls_credentials_discovery_and_tracks(daemon):
 
     late = broker.subscribe("late")  # it gets only what is retained
     wait_until(lambda: "C# + 5%" in str(late.get_payloads("homeassistant/#")))
-    labels = {*daemon.control.status()["classes"], "co_alarm", "unknown", "C# + 5%", "a/b"}
+    labels = {*daemon.control.status()["classes"], *ALARM_LABELS, "unknown", "C# + 5%", "a/b"}
     wait_until(lambda: len(late.get_payloads("homeassistant/#")) == len(labels) + 2)
     wait_until(lambda: late.get_payloads("aed/+/active") and late.get_payloads("aed/+/health"))
     wait_until(lambda: late.get_payloads(AVAILABILITY_TOPIC))

@@ -42,7 +42,7 @@ def test_the_python_api_refuses_a_misspelt_ignored_class():
 
 
 async def test_alarms_can_be_ignored_with_any_model(harness, knock_model):
-    labels = ["hiss", "knock", "smoke_alarm", "co_alarm", "unknown"]
+    labels = ["hiss", "knock", "smoke_alarm", "co_alarm", "low_battery_chirp", "unknown"]
     assert (
         (await harness.control.status())["labels"] == labels == list_published_labels(knock_model)
     )

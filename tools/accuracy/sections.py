@@ -14,6 +14,7 @@ from aed_daemon.datasets.label_files import LabelDirection
 from aed_daemon.evaluation.outcomes import compute_azimuth_error_deg
 from aed_daemon.evaluation.track_summary import summarize_tracks
 from aed_daemon.simulation.planner import TALKER_LABEL
+from tools.accuracy.alarms import measure_alarms
 from tools.accuracy.bundled import measure_bundled
 from tools.accuracy.experiments import Experiments
 from tools.accuracy.robot_scenes import (
@@ -258,6 +259,7 @@ SECTIONS: dict[str, Callable[[Experiments], Iterator[Table]]] = {
     "positions": measure_positions,
     "separation": measure_separation,
     "words": measure_word_errors,
+    "alarms": measure_alarms,
     "baselines": measure_baselines,
 }
 # The baselines take minutes, and seldom change. `words` needs Whisper.
