@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aed_daemon.dsp.covariance import compute_spatial_covariance
+from aed_daemon.dsp.covariance import compute_spatial_covariance, sum_channel_powers
 from aed_daemon.dsp.noise_model import smooth_half_octaves
 from aed_daemon.dsp.segment import Segment
 from aed_daemon.dsp.stft import db_to_power, seconds_to_frames
@@ -23,7 +23,7 @@ def estimate_signal_power(segment: Segment) -> float:
     of the powers is too low. So the bands and blocks that exceed the model give lower bounds.
     """
     noise = smooth_half_octaves(segment.noise_psd.mean(axis=0))
-    power = segment.power.mean(axis=0)
+    power = sum_channel_powers(segment.spectrum) / len(segment.spectrum)
     starts = np.arange(0, len(power), BLOCK_FRAMES)
     lengths = np.diff(starts, append=len(power))
     blocks = smooth_half_octaves(np.add.reduceat(power, starts) / lengths[:, None])

@@ -42,7 +42,10 @@ class Segment:
     @cached_property
     def whitened_energies(self) -> FloatArray:
         """(channels, frames): equation 3's whitened energy, which is 1 for noise alone."""
-        return self._sum_bin_powers(1 / (self.noise_psd * self.stft.bin_count))
+        weights = make_rows_contiguous(1 / (self.noise_psd * self.stft.bin_count), np.float32)
+        energies = np.empty(self.spectrum.shape[:2], np.float32)
+        sum_bin_powers(make_rows_contiguous(self.spectrum, np.complex64), weights, energies)
+        return energies
 
     @cached_property
     def active_channels(self) -> BoolArray:
@@ -67,11 +70,6 @@ class Segment:
         return detections
 
     @property
-    def mean_power(self) -> float:
-        """Of one channel, noise included."""
-        return float(self._sum_bin_powers(np.ones_like(self.noise_psd)).mean())
-
-    @property
     def duration_s(self) -> float:
         return float(self.spectrum.shape[1] * self.stft.hop_s)
 
@@ -80,9 +78,3 @@ class Segment:
         """Swerdlow et al., section 4.1, counting only this event's detections."""
         detected = np.count_nonzero(self.detections[:IMPULSIVE_SPAN_FRAMES])
         return bool(detected * self.stft.hop_s < MAX_IMPULSIVE_S)
-
-    def _sum_bin_powers(self, weights: FloatArray) -> FloatArray:
-        sums = np.empty(self.spectrum.shape[:2], np.float32)
-        spectrum = make_rows_contiguous(self.spectrum, np.complex64)
-        sum_bin_powers(spectrum, make_rows_contiguous(weights, np.float32), sums)
-        return sums

@@ -5,8 +5,9 @@ from collections import deque
 import numpy as np
 
 from aed_daemon.array_types import ComplexArray, FloatArray
+from aed_daemon.dsp.covariance import sum_channel_powers
 from aed_daemon.dsp.noise_model import NoiseModel, smooth_half_octaves
-from aed_daemon.dsp.stft import compute_power, db_to_power, seconds_to_frames
+from aed_daemon.dsp.stft import db_to_power, seconds_to_frames
 from aed_daemon.noise.parameters import MINIMA
 
 BLOCK_FRAMES = seconds_to_frames(MINIMA.block_s)
@@ -53,5 +54,5 @@ class FloorTracker:
 
 def _compute_block_powers(spectrum: ComplexArray) -> FloatArray:
     """(blocks, bins), averaged over the channels."""
-    power = compute_power(spectrum[:, : spectrum.shape[1] // BLOCK_FRAMES * BLOCK_FRAMES])
-    return np.asarray(power.mean(axis=0).reshape(-1, BLOCK_FRAMES, power.shape[2]).mean(axis=1))
+    power = sum_channel_powers(spectrum[:, : spectrum.shape[1] // BLOCK_FRAMES * BLOCK_FRAMES])
+    return np.asarray(power.reshape(-1, BLOCK_FRAMES, power.shape[1]).mean(axis=1) / len(spectrum))
