@@ -30,12 +30,14 @@ def get_health_state(
     states = zip(frontend.microphones, monitor.states, strict=True)
     if faults := [f"channel {channel}: {state}" for channel, state in states if state != "ok"]:
         return "degraded", ", ".join(faults)
-    if problem := channel_order_fault or frontend.buffer.poses.get_problem(frontend.stream_time):
+    if problem := channel_order_fault or frontend.get_problem():
         return "degraded", problem
     if monitor.gate.is_present:
         return "ok", "the input has a noise gate: sounds below its threshold are lost"
     if not has_noise_model:
         return "starting", None
+    if frontend.echo_remover and frontend.echo_remover.is_masking:
+        return "starting", "the playback hides other sounds until its echo is known"
     if len(frontend.microphones) > 1 and (channels := frontend.unverified_channels):
         return "ok", f"cannot tell yet whether channels {channels} are connected: no sound so far"
     return "ok", None

@@ -53,6 +53,7 @@ def check_echo(
     playing = np.flatnonzero(envelope > max(float(envelope.max()) / 4, CANCELLER.silence_amplitude))
     audio, references = (each[:, playing[0] : playing[-1] + 1] for each in (audio, references))
     canceller = EchoCanceller(sample_rate, len(audio), len(references))
+    canceller.is_reference_digital = not envelope.all()
     canceller.activate(has_lost_references=False)
     errors, size = np.zeros_like(audio), canceller.samples_until_update
     stop = audio.shape[1] - audio.shape[1] % size
@@ -60,8 +61,11 @@ def check_echo(
         block = slice(start, start + size)
         errors[:, block] = canceller.cancel_echo(audio[:, block], references[:, block])[0]
         canceller.update_filter(path_change=0)
+    if canceller.fault:
+        fix = "use a loopback or a monitor source, which carries the playback before it sounds"
+        return CheckResult("echo", "warn", f"the reference is unusable: {canceller.fault}", fix)
     if canceller.delay_samples is None:
-        detail = "the microphones receive no echo within 340 ms after the reference"
+        detail = "the microphones receive no echo within 1 s after the reference"
         fix = "turn the loudspeaker up; the reference must not come later than its echo"
         return CheckResult("echo", "warn", detail, fix)
     erle_db, residual_power = _measure_best_window(audio, errors, stop, sample_rate)

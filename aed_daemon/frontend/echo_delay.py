@@ -11,11 +11,17 @@ BAND_HZ = (200, 6000)
 # The peak over the correlation's RMS. Unrelated speech stays below this.
 MIN_PEAK_RATIO = 9.0
 TAPER_S = 0.01
+# Within this delay, which covers an array's aperture, the reference may be another microphone.
+MAX_MICROPHONE_DELAY_S = 0.002
+# A lead must be this clear, relative to any echo: within that delay, and beyond it, where a
+# rhythm's repetition gives a lead too.
+MIN_LEAD_RATIOS = (0.8, 1.5)
 
 
 class EchoPeak(NamedTuple):
     delay_samples: int
     path_energy: float  # the power gain of the strongest path
+    peak_ratio: float
 
 
 def find_echo_peak(reference: FloatArray, signal: FloatArray, sample_rate: int) -> EchoPeak | None:
@@ -35,11 +41,29 @@ def find_echo_peak(reference: FloatArray, signal: FloatArray, sample_rate: int) 
     cross_spectrum /= np.abs(cross_spectrum) + 1e-20
     correlation = np.abs(np.fft.irfft(cross_spectrum, size, norm="ortho")[: max_delay + 1])
     start = int(correlation.argmax())
-    if correlation[start] <= MIN_PEAK_RATIO * np.sqrt(np.mean(np.square(correlation))):
+    peak_ratio = float(correlation[start] / (np.sqrt(np.mean(np.square(correlation))) + 1e-20))
+    if peak_ratio <= MIN_PEAK_RATIO:
         return None
     aligned = np.diff(reference[start : start + len(signal)])
     gain = float(aligned @ np.diff(signal)) / (float(aligned @ aligned) + 1e-20)
-    return EchoPeak(max_delay - start, gain**2)
+    return EchoPeak(max_delay - start, gain**2, peak_ratio)
+
+
+def find_microphone_lead(
+    reference: FloatArray, audio: FloatArray, echo: EchoPeak | None, sample_rate: int
+) -> float | None:
+    """The seconds by which a row of `audio` precedes `reference`, which no echo can do.
+
+    Both end at the same time. `audio` is longer by the maximum lead. `echo` is its first row's.
+    """
+    max_microphone_delay = MAX_MICROPHONE_DELAY_S * sample_rate
+    is_close = echo and echo.delay_samples < max_microphone_delay
+    for signal in audio if is_close else audio[:1]:
+        if lead := find_echo_peak(signal, reference, sample_rate):
+            min_ratio = MIN_LEAD_RATIOS[lead.delay_samples > max_microphone_delay]
+            if not echo or lead.peak_ratio > min_ratio * echo.peak_ratio:
+                return lead.delay_samples / sample_rate
+    return None
 
 
 def _taper_edges(samples: FloatArray, taper_samples: int) -> FloatArray:

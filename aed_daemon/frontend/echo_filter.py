@@ -66,6 +66,16 @@ class EchoFilter:
         self._delay_rate = 0.0  # in samples for each block
         self._frequencies = np.linspace(0, np.pi, block_samples + 1, dtype=np.float32)
 
+    @property
+    def early_paths(self) -> ComplexArray:
+        """(microphones, references, bins): the first partition."""
+        return self._weights[:-1, 0]
+
+    @property
+    def early_variances(self) -> FloatArray:
+        """(bins,): of the first partition, for the least known reference."""
+        return np.asarray(self._variances[0].max(axis=0))
+
     def set_history(self, references: FloatArray) -> None:
         """Start a block after (references, partition_count blocks of samples)."""
         size = self._block_samples
@@ -83,10 +93,11 @@ class EchoFilter:
 
     def adapt_weights(
         self, error: FloatArray, estimates: FloatArray, is_valid: BoolArray, path_change: float
-    ) -> None:
+    ) -> tuple[ComplexArray, FloatArray]:
         """Learn from a complete block: (microphones, samples), of which `is_valid` rows count.
 
         `path_change` is the energy of a detected change, relative to that of the echo path.
+        Returns the error's (microphones, bins), and its expected (bins,) power.
         """
         size, weights, variances = self._block_samples, self._weights[:-1], self._variances
         error, echo, misalignment = error * is_valid[:, None], estimates[:-1], estimates[-1]
@@ -113,7 +124,8 @@ class EchoFilter:
         # The factors of 2 account for the half of each transform that overlap-save discards.
         reference_power = compute_power(self._reference_spectra)
         misalignment_psd = (variances * reference_power).sum(axis=(0, 1))
-        steps = variances / (misalignment_psd + 2 * self._near_end_psd + PSD_FLOOR)
+        expected_psd = misalignment_psd / 2 + self._near_end_psd + PSD_FLOOR
+        steps = variances / (2 * expected_psd)
         weights += (steps * self._reference_spectra.conj()) * error_spectra[:, None, None]
         variances *= 1 - 0.5 * steps * reference_power
         # The first partition must stay causal. The others are constrained in turn.
@@ -124,6 +136,7 @@ class EchoFilter:
             interval_s = FILTER.block_s * (FILTER.partition_count - 1 if each else 1)
             energy = compute_power(weights[is_valid, each]).mean(axis=0)
             variances[each] += db_to_power(FILTER.drift_db) * interval_s * energy
+        return error_spectra, expected_psd
 
     def advance_block(self) -> None:
         self._reference_spectra[1:] = self._reference_spectra[:-1]

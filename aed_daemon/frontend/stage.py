@@ -41,6 +41,12 @@ class FrontendStage:
             channel for channel, state, is_verified in channels if state == "ok" and not is_verified
         ]
 
+    def get_problem(self) -> str | None:
+        """What is wrong with the reference or the poses."""
+        if self.echo_remover and (fault := self.echo_remover.canceller.fault):
+            return f"reference: {fault}"
+        return self.buffer.poses.get_problem(self.stream_time)
+
     def append_block(self, block: FloatArray) -> None:
         """Add (samples, input channels) of at most one update interval."""
         inputs = self._loopback.correct_block(block).T

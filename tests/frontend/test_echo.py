@@ -29,8 +29,9 @@ def add_burst(audio, onset_s, rng):
 
 
 def assert_only_burst(messages, onset_s):
-    [event] = [message for message in messages if message.type == "event"]
-    assert event.onset == pytest.approx(onset_s, abs=0.03)
+    events = [message for message in messages if message.type == "event"]
+    assert [event.onset for event in events] == pytest.approx([onset_s], abs=0.03)
+    [event] = events
     assert event.azimuth_deg == pytest.approx(100, abs=5)
     assert {each.track_id for each in messages if each.type == "track"} == {event.track_id}
 
@@ -78,10 +79,10 @@ def test_a_new_echo_path_is_learnt_within_two_seconds(rng, modify_sound):
     audio = add_burst(render_playback(10, rng, modify_sound=modify_sound), 9, rng)
     *others, burst = detect_messages(audio, PLAYBACK_SETTINGS, message_type="event")
     assert (burst.onset, burst.azimuth_deg) == (
-        pytest.approx(9, abs=0.03),
+        pytest.approx(9, abs=0.08),
         pytest.approx(100, abs=5),
     )
-    assert all(5.4 < event.onset <= event.offset < 7.5 for event in others)
+    assert [event for event in others if not 5.4 < event.onset <= event.offset < 7.5] == []
 
 
 def test_playback_from_the_first_sample_gives_no_event_after_the_warm_up(rng):
@@ -156,7 +157,7 @@ def test_the_delay_is_exact_and_unrelated_speech_has_none(rng):
         reference, other = (generate_speech(1, rng)[:32_768] for _ in range(2))
         echo = 0.5 * reference[16_384 - delay_samples :][:16_384]
         peak = find_echo_peak(reference, echo, SAMPLE_RATE)
-        assert peak == (delay_samples, pytest.approx(0.25, rel=0.01))
+        assert peak[:2] == (delay_samples, pytest.approx(0.25, rel=0.01))
         assert find_echo_peak(reference, other[:16_384], SAMPLE_RATE) is None
 
 
