@@ -248,13 +248,14 @@ class EchoCanceller:
         audio = self._microphones.read(self._position - self._history_samples, self._position)
         lead_s = find_microphone_lead(reference, audio[channels], peak, self._sample_rate)
         if lead_s is None or (lead_s == 0 and self.is_reference_digital):
-            if peak and peak.delay_samples > MAX_MICROPHONE_DELAY_S * self._sample_rate:
+            is_distant = peak and peak.delay_samples > MAX_MICROPHONE_DELAY_S * self._sample_rate
+            if peak and (is_distant or self.is_reference_digital):
                 self.fault, self._leads_s = None, []
             return self.fault is not None
         # A longer lead must recur, since sparse sounds can correlate by chance.
         self._leads_s = [*self._leads_s[-CANCELLER.max_search_windows :], lead_s]
         count = sum(abs(lead_s - other_s) < MAX_MICROPHONE_DELAY_S for other_s in self._leads_s)
-        if not self.fault and lead_s < MAX_MICROPHONE_DELAY_S:
+        if not (self.fault or self.is_reference_digital) and lead_s < MAX_MICROPHONE_DELAY_S:
             self.fault = "it does not precede the microphones, so it is probably one of them"
         elif not self.fault and count >= CANCELLER.max_search_windows:
             self.fault = f"it comes {1000 * lead_s:.0f} ms after the microphones"

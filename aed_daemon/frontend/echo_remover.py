@@ -87,11 +87,12 @@ class EchoRemover:
     def _cancel_echo(self, audio: FloatArray, references: FloatArray) -> None:
         buffer, canceller, start = self._buffer, self.canceller, self._buffer.frame_count
         is_block_complete = audio.shape[1] == canceller.samples_until_update
+        block_stop = buffer.written_samples + canceller.samples_until_update
         error, estimates = canceller.cancel_echo(audio, references)
         self._estimates.write(buffer.written_samples, estimates)
         buffer.append_audio(error)
         if np.abs(references).max() > CANCELLER.max_hiss_amplitude:
-            self._last_loud_frame = buffer.frame_count
+            self._last_loud_frame = block_stop // self._hop
         if canceller.fault:
             buffer.first_clean_frame = 0
         elif self._noise:
