@@ -32,7 +32,7 @@ class ResidualEchoParameters:
     aliased_fraction: float = 0.07
     aliased_weight_db: float = 3.0
     # The weights follow the measured residual at up to these rates. Distortion comes in bursts.
-    adaptation_db_per_s: tuple[float, ...] = (12.0, 20.0, 6.0, 10.0)
+    adaptation_db_per_s: tuple[float, ...] = (14.0, 20.0, 8.0, 14.0)
     # Each regressor reverberates: this fraction of its power is spread over this time constant.
     reverberation_db: float = -5.0
     reverberation_s: float = 0.06

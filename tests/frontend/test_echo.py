@@ -99,13 +99,13 @@ def test_two_loudspeakers_at_16_khz_are_cancelled(rng):
 
 
 def test_messages_do_not_depend_on_block_boundaries(rng):
-    audio = add_burst(render_playback(5, rng), 4, rng)
+    audio = add_burst(render_playback(6, rng), 5, rng)
     blocks = np.split(audio, np.sort(rng.integers(len(audio), size=300)))
     whole, split = (
         list(process_recording(each, SAMPLE_RATE, 7, PLAYBACK_SETTINGS, None))
         for each in ([audio], blocks)
     )
-    assert_only_burst(whole, 4)
+    assert_only_burst(whole, 5)
     assert split == whole
 
 
