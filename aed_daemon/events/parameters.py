@@ -18,7 +18,8 @@ class EventParameters:
     onset_direction_s: float = 0.25
     # Direction votes show only attacks, so an overlapped event lasts this long after each.
     tail_s: float = 0.08
-    # Under another source or playback, an event of twice this duration may pause this much longer.
+    # While another source dominates, an event of twice this duration may pause this much longer.
+    # So may any event but a click during playback.
     masked_pause_s: float = 0.3
     # With this evidence in nats, a track that has no open event takes the MED's energy.
     min_takeover_evidence: float = 10.0

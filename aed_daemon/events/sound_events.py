@@ -98,8 +98,9 @@ class SoundEvents:
             if event.may_be_steady_source and self._is_distinct_from_steady(event):
                 self._accept_event(event)
             is_masked = len(events) > 1 and event.track is not self.dominant_track
-            is_masked |= event.start_frame < registry.frames.buffer.suppressed_stop_frame
             is_masked &= len(event.frames) > 2 * MASKED_FRAMES
+            if event.start_frame < registry.frames.buffer.suppressed_stop_frame:
+                is_masked |= len(event.frames) > TAIL_FRAMES  # The echo can hide a word.
             if event.endpointer.has_ended(now - MASKED_FRAMES * is_masked):
                 self.close_event(event, "ended")
             elif min(event.frames.stop, now) - event.start_frame >= SPLIT_FRAMES:
