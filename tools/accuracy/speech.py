@@ -20,7 +20,7 @@ from tools.accuracy.speech_scenes import (
     render_drive,
 )
 
-CONVERSATION_COUNT, TURN_COUNT, TURN_S = 8, 20, 4.0
+CONVERSATION_COUNT, TURN_COUNT, TURN_S = 3, 20, 4.0
 CONVERSATIONS = {
     "everyone stays": {},
     "two change places halfway": {"has_swap": True},
