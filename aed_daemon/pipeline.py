@@ -42,6 +42,7 @@ from aed_daemon.noise.stage import NoiseStage
 from aed_daemon.noise.warm_up import WarmUp
 from aed_daemon.protocol.messages import EndReason, Health, HealthState, Message, Track
 from aed_daemon.robot_inputs import Hint, RobotInput, interleave_inputs
+from aed_daemon.sound_pressure import add_sound_pressure
 from aed_daemon.spatial.stage import SpatialStage
 
 type PipelineOutput = EventOutput | Health
@@ -253,7 +254,9 @@ class Pipeline:
 
     def filter_message(self, message: Message, voice: Voice | None = None) -> list[Message]:
         """What to publish for each message, in order: `[ignore]` and mutes apply here."""
-        return self.events.publication.filter_message(message, self.settings.ignore, voice)
+        messages = self.events.publication.filter_message(message, self.settings.ignore, voice)
+        full_scale_db = self.settings.array.full_scale_db_spl
+        return [add_sound_pressure(message, full_scale_db) for message in messages]
 
     def get_health(self) -> Health:
         self._reported_state = state = self._get_health_state()

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from aed_daemon.array_types import FloatArray
 from aed_daemon.audio.device_source import DeviceSource
+from aed_daemon.audio.network_source import NetworkSource
 from aed_daemon.audio.reference_aligner import ReferenceAligner
 from aed_daemon.audio.source import AudioSink, AudioSource
 from aed_daemon.config.schema import Settings
@@ -21,6 +22,10 @@ RECHECK_INTERVAL_S = 0.1
 
 def create_device_source(settings: Settings) -> AudioSource:
     stall_s = settings.limits.capture_stall_s
+    if url := settings.audio.input:
+        if settings.audio.reference_device:
+            raise DeviceError("a network input takes no `reference_device`; send it as a channel")
+        return NetworkSource(url, settings)
     if settings.audio.reference_device is None:
         return DeviceSource(settings.audio, stall_s)
     # `reference_channels` are numbered after the microphones', so their count must be fixed.

@@ -117,6 +117,15 @@ def parse_timestamp(text: str | None) -> float | None:
         ) from error
 
 
+def find_state_directory(journal: Path | None, endpoint: str | None, config: str | None) -> Path:
+    """That of the daemon on this host, or the one that holds `journal`."""
+    service = load_settings(config).service
+    address = Endpoint.parse(endpoint or service.endpoint).connect_endpoint
+    if not (journal or address.is_local):
+        raise UserError(f"clips stay on the daemon's host, not {address}; use SSH or the page")
+    return (journal or _find_local_journal(address, service)).parent
+
+
 def _find_local_journal(endpoint: Endpoint, service: ServiceSettings) -> Path:
     directories = (
         [Path(service.state_dir)] if service.state_dir else list_state_directories(endpoint)

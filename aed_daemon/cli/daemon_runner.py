@@ -22,7 +22,7 @@ async def serve_daemon(options: LaunchOptions, *, web: bool) -> None:
     settings = options.load_settings()
     fallback = ModelFallback(get_state_directory(settings.service))
     daemon = Daemon(*fallback.load_configuration(settings), create_device_source(settings))
-    enrollment = EnrollmentController(daemon, keep_recent=web)
+    enrollment = EnrollmentController(daemon, keep_recent=web or settings.event_audio.enabled)
 
     async def run_enrollment(_: Daemon) -> None:
         assert daemon.journal

@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import os
+import sys
 from pathlib import Path
 
 import click
@@ -29,6 +31,35 @@ plot_option = click.option(
     type=PATH,
     metavar="FILE.png",
     help="Draw the spectrogram, the multiscale energy and the events.",
+)
+
+
+def hide_credentials(
+    _context: click.Context, _option: click.Parameter, url: str | None
+) -> str | None:
+    """Restart with an address from the command line in the environment, which is private."""
+    if url is None:
+        return None
+    from aed_daemon.audio.stream_address import StreamAddress
+
+    arguments = [argument for argument in sys.orig_argv[1:] if argument != "--input"]
+    public_arguments = [
+        argument for argument in arguments if argument not in (url, f"--input={url}")
+    ]
+    if StreamAddress.parse(url).may_hold_credentials and public_arguments != arguments:
+        os.execve(
+            sys.executable, [sys.executable, *public_arguments], os.environ | {"AED_INPUT": url}
+        )
+    return url
+
+
+input_option = click.option(
+    "--input",
+    "input_url",
+    metavar="URL",
+    envvar="AED_INPUT",
+    callback=hide_credentials,
+    help="A network stream in place of a device: rtsp://, rtp://, udp://, tcp:// or an .sdp file.",
 )
 device_option = click.option(
     "--device", metavar="NAME", help="A name from `aed devices`, or a part of one."

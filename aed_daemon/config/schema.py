@@ -33,6 +33,8 @@ class AudioSettings(SettingsSection, frozen=True):
     channels: Annotated[int, Meta(ge=1, le=MAX_INPUT_CHANNELS)] | None = None
     batch_s: Annotated[float, Meta(ge=0, le=0.25)] = 0.17
     reference_device: SingleLineText | None = None  # its channels follow those of `device`
+    input: SingleLineText | None = None  # a network stream, in place of `device`
+    input_format: Literal["s16le", "s16be", "s24le", "s32le", "f32le"] = "s16le"  # of raw PCM
 
     @property
     def max_channel_count(self) -> int:
@@ -47,6 +49,7 @@ class ArraySettings(SettingsSection, frozen=True):
     front_only: bool = False
     reference_channels: tuple[ChannelIndex, ...] = ()
     noise_signature_us: tuple[Annotated[float, Meta(ge=-1e5, le=1e5)], ...] = ()
+    full_scale_db_spl: Decibels | None = None
 
     def __post_init__(self) -> None:
         if self.channels is not None and not 0 < len(set(self.channels)) == len(self.channels):
@@ -175,6 +178,12 @@ class EventAudioSettings(SettingsSection, frozen=True):
     max_pause_s: Annotated[float, Meta(ge=0, le=1.25)] = 0.8  # a longer pause ends the track
 
 
+class ClipSettings(SettingsSection, frozen=True):
+    labels: tuple[str, ...] = ()
+    max_mb: PositiveAmount = 500
+    max_days: PositiveAmount = 14
+
+
 class JournalSettings(SettingsSection, frozen=True):
     max_mb: PositiveAmount = 100
     max_days: PositiveAmount = 90
@@ -213,6 +222,7 @@ class Settings(SettingsSection, frozen=True):
     ignore: IgnoreSettings = IgnoreSettings()
     service: ServiceSettings = ServiceSettings()
     event_audio: EventAudioSettings = EventAudioSettings()
+    clips: ClipSettings = ClipSettings()
     journal: JournalSettings = JournalSettings()
     web: WebSettings = WebSettings()
     teach: TeachSettings = TeachSettings()

@@ -6,6 +6,7 @@ did. A file that has been edited since is an ordinary clip.
 
 import io
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +18,10 @@ from aed_daemon.datasets.example import Example
 from aed_daemon.dsp.segment import MAX_EVENT_S
 
 COMMENT_TEMPLATE = "aed-daemon example 1: sound from frame {} to {}"
+CORRECTION_TITLE = "a corrected event"
 
 
-def encode_captured_wav(example: Example) -> bytes:
+def encode_captured_wav(example: Example, is_correction: bool = False) -> bytes:
     parts = [part for part in (example.background, example.audio) if part is not None]
     audio: FloatArray = np.concatenate(parts, axis=1).T
     content = io.BytesIO()
@@ -27,6 +29,8 @@ def encode_captured_wav(example: Example) -> bytes:
         content, "w", example.sample_rate, audio.shape[1], "PCM_24", format="WAV"
     ) as file:
         file.comment = COMMENT_TEMPLATE.format(len(audio) - example.audio.shape[1], len(audio))
+        if is_correction:
+            file.title = CORRECTION_TITLE
         file.write(audio / max(1.0, float(np.abs(audio).max())))
     return content.getvalue()
 
@@ -45,6 +49,12 @@ def read_sound_start(path: Path) -> int | None:
     except soundfile.SoundFileError, TypeError:
         return None  # read_clip reports the cause
     return int(match[1])
+
+
+def is_corrected_example(path: Path) -> bool:
+    with suppress(soundfile.SoundFileError, TypeError), soundfile.SoundFile(path) as file:
+        return bool(file.title == CORRECTION_TITLE)
+    return False
 
 
 def read_captured_wav(path: Path, label: str) -> Example | None:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from aed_daemon.array_types import FloatArray
 from aed_daemon.audio.reference_source import create_device_source
+from aed_daemon.audio.stream_address import StreamAddress
 from aed_daemon.classification.model import format_model_advice
 from aed_daemon.diagnostics.audio_checks import (
     check_channels,
@@ -34,6 +35,7 @@ from aed_daemon.diagnostics.host_checks import (
     check_sound_cards,
     query_running_daemon,
 )
+from aed_daemon.diagnostics.level_calibration import check_calibration
 from aed_daemon.dsp.segment import Segment
 from aed_daemon.errors import UserError
 from aed_daemon.events.decision import Decision
@@ -63,6 +65,7 @@ async def run_diagnostics(
     sides: Sequence[str],
     report_result: ResultHandler,
     speaker: str | None = None,
+    meter_db: float | None = None,
 ) -> None:
     logging.getLogger("aed_daemon.service").setLevel(logging.ERROR)  # the results report it
     try:
@@ -75,15 +78,15 @@ async def run_diagnostics(
     report_result(CheckResult("model", "ok", description, format_model_advice(model)))
     report_result(check_resolvable_angles(settings.array))
     daemon_status = query_running_daemon(settings)
-    report_result(portaudio := check_portaudio())
-    for result in (check_sound_cards(), *check_addresses(settings, daemon_status)):
+    card_results = [] if settings.audio.input else [check_portaudio(), check_sound_cards()]
+    for result in (*card_results, *check_addresses(settings, daemon_status)):
         report_result(result)
-    if portaudio.severity == "fail":
+    if card_results and card_results[0].severity == "fail":
         return report_result(CheckResult("device", "skip", "it and its audio need PortAudio"))
     settings = replace(settings, audio=replace(settings.audio, batch_s=0))
     try:
         daemon = Daemon(settings, model, create_device_source(settings))
-        await daemon.run(_LiveChecks(daemon, sides, report_result, speaker).run)
+        await daemon.run(_LiveChecks(daemon, sides, report_result, speaker, meter_db).run)
     except UserError as error:
         is_held = daemon_status and settings.audio.device in (None, daemon_status["device"])
         for result in explain_device_error(error, daemon_status if is_held else None, sides):
@@ -118,8 +121,9 @@ class _LiveChecks:
         sides: Sequence[str],
         report_result: ResultHandler,
         speaker: str | None,
+        meter_db: float | None,
     ) -> None:
-        self._speaker = speaker
+        self._speaker, self._meter_db = speaker, meter_db
         self._daemon, self._sides, self._report_result = daemon, sides, report_result
         self._blocks: list[FloatArray] = []
         self._arrivals: list[tuple[float, int]] = []
@@ -133,6 +137,7 @@ class _LiveChecks:
         captured = await self._capture_audio()
         settings, pipeline = self._daemon.settings, self._daemon.pipeline
         name = repr(settings.audio.device) if settings.audio.device else "the default device"
+        name = StreamAddress.parse(url).name if (url := settings.audio.input) else name
         yield CheckResult("device", "ok", f"{name} delivers {captured.shape[1]} channels")
         health, sample_rate = pipeline.get_health(), settings.audio.rate
         working = np.compress(np.equal(health.channel_states, "ok"), health.channels).tolist()
@@ -140,7 +145,9 @@ class _LiveChecks:
         yield check_sample_rate(self._arrivals, audio, sample_rate)
         for result in check_channels(health, pipeline.frontend.unverified_channels):
             yield result
-        if health.state != "no_audio":
+        if self._meter_db is not None:
+            yield check_calibration(audio, sample_rate, self._meter_db)
+        elif health.state != "no_audio":
             yield check_noise_floor(audio, sample_rate)
         load = await asyncio.to_thread(
             measure_pipeline_load, captured, sample_rate, settings, self._daemon.model

@@ -1,6 +1,8 @@
 """The `teach.*` control commands, which the page and `aed teach` both send."""
 
 import asyncio
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +10,7 @@ from msgspec import Meta
 
 from aed_daemon.classification.class_names import validate_new_class_name
 from aed_daemon.config.schema import Settings
+from aed_daemon.datasets.captured_wav import is_corrected_example
 from aed_daemon.datasets.discovery import IGNORED_PREFIXES
 from aed_daemon.datasets.example import PRE_ROLL_S
 from aed_daemon.datasets.loader import read_spans
@@ -17,6 +20,7 @@ from aed_daemon.enrollment.example_capture import (
     CapturedExample,
     RecentExampleCache,
     capture_example,
+    convert_saved_clip,
     encode_playback_wav,
 )
 from aed_daemon.enrollment.example_store import select_class_files
@@ -29,6 +33,8 @@ from aed_daemon.events.decision import Decision
 from aed_daemon.protocol.messages import Event, Message
 from aed_daemon.service.command_registry import Reply, Request
 from aed_daemon.service.daemon import Daemon
+from aed_daemon.service.worker_thread import run_in_thread
+from aed_daemon.storage.clip_archive import make_clip_key, read_clip
 
 MAX_SESSION_EXAMPLES = 50
 # As in training/cross_validation.py, which is too heavy for the daemon to import.
@@ -65,6 +71,7 @@ class SuspendRequest(Request, frozen=True):
 
 class CorrectRequest(ClassRequest, frozen=True):
     id: int
+    run: str | None = None  # by default, the current one
 
 
 class ExampleRequest(Request, frozen=True):
@@ -104,6 +111,7 @@ class EnrollmentController:
         register("teach.drop", ExampleRequest, self._handle_drop)
         register("teach.keep", KeepRequest, self._handle_keep)
         register("teach.correct", CorrectRequest, self._handle_correct)
+        register("teach.corrections", Request, self._handle_corrections)
         register("teach.purge", ConfirmedRequest, self._handle_purge)
         register("teach.forget", ForgetRequest, self._handle_forget)
         register("teach.restore", RestoreRequest, self._handle_restore)
@@ -227,14 +235,39 @@ class EnrollmentController:
 
     async def _handle_correct(self, request: CorrectRequest) -> Reply:
         name, manager = self._resolve_class_name(request.name), self._manager
-        captured = self._get_captured_example(request.id)
+        is_current = request.run in (None, self._daemon.stamper.run_id)
+        captured = replace(await self._find_event_audio(request, is_current), is_correction=True)
         await manager.edit_examples(
             "correct", lambda transaction: transaction.add_examples(name, [captured], "dropped")
         )
-        if self.session and self.session.name.casefold() != name.casefold():
+        if is_current and self.session and self.session.name.casefold() != name.casefold():
             number = manager.checkpoint_store.latest_checkpoint.number
             self.session.corrections.setdefault(request.id, number)
         return {"name": name}
+
+    async def _handle_corrections(self, _: Request) -> Reply:
+        store, index = self._manager.example_store, self._manager.checkpoint_store.index
+
+        def list_corrected_files() -> list[str]:
+            files = store.list_active_files(index.excluded_files)
+            return [file for file in files if is_corrected_example(store.directory / file)]
+
+        files = await self._manager.disk_worker.submit(list_corrected_files)
+        return {"directory": str(store.directory.absolute()), "files": files}
+
+    async def _find_event_audio(self, request: CorrectRequest, is_current: bool) -> CapturedExample:
+        """From memory, which has all microphones, or else from a saved clip."""
+        if is_current:
+            with suppress(RequestError):
+                return self._get_captured_example(request.id)
+        key = make_clip_key(request.run or self._daemon.stamper.run_id, request.id)
+        if archive := self._daemon.clips:
+            with suppress(KeyError):
+                return convert_saved_clip(await run_in_thread(read_clip, archive.directory, key))
+        raise RequestError(
+            f"event {request.id}'s audio is no longer kept; make the sound again, or save such"
+            " events with [clips] labels"
+        )
 
     async def _handle_purge(self, request: ConfirmedRequest) -> Reply:
         self._manager.check_confirmation(request.revision)

@@ -9,9 +9,10 @@ import soundfile
 import soxr
 
 from aed_daemon.array_types import FloatArray
-from aed_daemon.datasets.example import Example, extract_target_example
+from aed_daemon.datasets.example import PRE_ROLL_S, Example, extract_target_example
 from aed_daemon.protocol.messages import Event
 from aed_daemon.spatial.separation import Mixture
+from aed_daemon.storage.clip_archive import Clip
 
 MAX_RECENT_EVENTS, MAX_RECENT_BYTES = 30, 32e6
 ENVELOPE_POINTS = 48
@@ -23,6 +24,7 @@ PLAYBACK_SAMPLE_RATE, PLAYBACK_PEAK = 48_000, 0.7
 class CapturedExample:
     event: Event
     example: Example
+    is_correction: bool = False
 
     def to_summary(self) -> dict[str, Any]:
         event, waveform = self.event, self.example.audio[0]
@@ -44,6 +46,15 @@ def capture_example(event: Event, mixture: Mixture) -> CapturedExample | None:
     if mixture.is_overlapped and not mixture.is_separated:  # Separation would block the event loop.
         mixture = replace(mixture, segment=mixture.target_segment, sources=mixture.sources[:1])
     return CapturedExample(event, extract_target_example(event.label, mixture))
+
+
+def convert_saved_clip(clip: Clip) -> CapturedExample:
+    pre_roll, sound = np.split(clip.samples, [clip.onset_sample])
+    # The silence that replaces a hidden sound is no background noise.
+    pre_roll = np.trim_zeros(pre_roll[-round(PRE_ROLL_S * clip.sample_rate) :], "f")
+    background = pre_roll[None] if pre_roll.size else None
+    example = Example(clip.event.label, sound[None], clip.sample_rate, background)
+    return CapturedExample(clip.event, example)
 
 
 class RecentExampleCache:

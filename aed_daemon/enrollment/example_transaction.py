@@ -72,7 +72,7 @@ class ExampleTransaction:
                 if other_file != file and get_event_key(other_file) == get_event_key(file):
                     self._set_aside_file(other_file, "dropped")
             if file not in active_files and not self._activate_file(file, SET_ASIDE_PREFIX + file):
-                contents[file] = encode_captured_wav(captured.example)
+                contents[file] = encode_captured_wav(captured.example, captured.is_correction)
         self._check_quota(sum(map(len, contents.values())) / 1e6)
         for file, content in contents.items():
             self._write_file(file, content, undo_reason)

@@ -109,6 +109,7 @@ class ClassifiedMessage(LabelledMessage, SoundMessage):
     level_db: float
     snr_db: float
     open_set_score: float | None = None
+    level_db_spl: float | None = None
     ignored_labels: list[str] = field(default_factory=list)  # what `[ignore]` removed from labels
     world_azimuth_deg: float | None = None
     world_elevation_deg: float | None = None
@@ -146,6 +147,7 @@ class Track(LabelledMessage):
     azimuth_deg: float | None
     elevation_deg: float | None
     level_db: float
+    level_db_spl: float | None = None
     cone_deg: float | None = None
     world_azimuth_deg: float | None = None
     world_elevation_deg: float | None = None
@@ -168,6 +170,7 @@ class Health(Message):
     muted: bool = False
     history: bool = False  # missed events can be fetched from the history endpoint
     rejection_counts: dict[str, int] = field(default_factory=dict)  # by false alarm rule
+    levels_db_spl: list[float | None] = field(default_factory=list)
     model_name: str | None = None
     model_hash: str | None = None
 

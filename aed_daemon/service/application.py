@@ -16,6 +16,7 @@ from aed_daemon.errors import UserError
 from aed_daemon.protocol.endpoints import Endpoint, list_state_directories
 from aed_daemon.service.allocator import trim_heap_periodically
 from aed_daemon.service.audio_server import AudioServer, resolve_audio_endpoint
+from aed_daemon.service.clip_saver import ClipSaver
 from aed_daemon.service.configuration_manager import ConfigurationLoader
 from aed_daemon.service.control_commands import ControlCommands, monitor_ignore_rules
 from aed_daemon.service.control_server import get_control_path, serve_control_socket
@@ -29,6 +30,7 @@ from aed_daemon.service.journal_writer import JournalWriter
 from aed_daemon.service.publisher import Publisher
 from aed_daemon.service.socket_factory import SocketFactory
 from aed_daemon.service.systemd_notify import notify_systemd, report_to_systemd
+from aed_daemon.storage.clip_archive import DIRECTORY_NAME, ClipArchive
 
 log = logging.getLogger(__name__)
 
@@ -93,6 +95,8 @@ async def run_service(
                 EventAudioService(daemon, audio_server).run,
                 FocusStream(daemon, audio_server, focus).run,
             )
+        daemon.clips = ClipArchive(directory / DIRECTORY_NAME)
+        background_tasks += (ClipSaver(daemon, daemon.clips).run,)
         ControlCommands(daemon, load_configuration, sockets, addresses)
         daemon.message_observers[:0] = publisher, trim_heap_periodically
         model = daemon.configuration.base_model

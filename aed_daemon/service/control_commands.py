@@ -142,7 +142,7 @@ class ControlCommands:
 
 
 async def monitor_ignore_rules(daemon: Daemon) -> None:
-    """A background task that reports ignored classes which the active model lacks.
+    """A background task that reports ignored and saved classes which the active model lacks.
 
     They do not stop the daemon, since teaching adds and removes classes while it runs.
     """
@@ -154,5 +154,11 @@ async def monitor_ignore_rules(daemon: Daemon) -> None:
             daemon.health_monitor.set_problem("ignore", None)
         except UserError as error:
             daemon.health_monitor.set_problem("ignore", str(error).partition("; it has")[0])
+        try:
+            require_labels(configuration.settings.clips.labels, configuration.model)
+            daemon.health_monitor.set_problem("clip labels", None)
+        except UserError as error:
+            cause = str(error).partition("; it has")[0]
+            daemon.health_monitor.set_problem("clip labels", f"[clips] labels: {cause}")
         await has_changed.wait()
         has_changed.clear()

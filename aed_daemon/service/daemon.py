@@ -26,6 +26,7 @@ from aed_daemon.service.configuration_manager import ConfigurationManager
 from aed_daemon.service.delivery_schedule import DeliverySchedule
 from aed_daemon.service.health_monitor import HealthMonitor
 from aed_daemon.service.journal_writer import JournalWriter
+from aed_daemon.storage.clip_archive import ClipArchive
 
 type BackgroundTask = Callable[[Daemon], Coroutine[Any, Any, None]]
 
@@ -59,6 +60,7 @@ class Daemon:
         self.commands = CommandRegistry()
         self.health_monitor = HealthMonitor(self._publish_health)
         self.journal: JournalWriter | None = None
+        self.clips: ClipArchive | None = None
         self.last_health = self.pipeline.get_health()
         self._analysis_queue = AnalysisQueue(
             self.send_message, self.health_monitor, settings.limits, is_live=source.is_live

@@ -6,7 +6,7 @@ import logging
 import os
 import sqlite3
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -18,9 +18,14 @@ from aed_daemon.protocol.endpoints import JOURNAL_FILE_NAME
 from aed_daemon.protocol.history_query import MAX_PAGE_EVENTS, HistoryPage, Query
 from aed_daemon.protocol.messages import Event
 from aed_daemon.service.health_monitor import HealthMonitor
-from aed_daemon.service.worker_thread import WorkerThread
+from aed_daemon.service.worker_thread import WorkerThread, run_in_thread
 from aed_daemon.storage.atomic_write import DIRECTORY_MODE
-from aed_daemon.storage.event_journal import EventJournal, link_run_id, read_page
+from aed_daemon.storage.event_journal import (
+    EventJournal,
+    count_events_by_hour,
+    link_run_id,
+    read_page,
+)
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +103,10 @@ class JournalWriter:
             last_seq = page[-1]["seq"]
         page += [event.to_wire() for event in backlog if event.seq > (last_seq or 0)]
         return page[:MAX_PAGE_EVENTS]
+
+    async def count_events(self, since: float, hour_count: int) -> Counter[tuple[str, int]]:
+        """In a thread of its own, so that it delays no client that resumes."""
+        return await run_in_thread(count_events_by_hour, self.path, since, hour_count)
 
     async def _run_maintenance(self) -> None:
         while True:

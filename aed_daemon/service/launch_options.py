@@ -1,6 +1,6 @@
 """The settings and the model that the command line asks for, read at the start and on reload."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ class LaunchOptions:
     model: Path | None = None
     device: str | None = None
     endpoint: str | None = None
+    input_url: str | None = field(default=None, repr=False)
 
     def load_configuration(self) -> tuple[Settings, Model]:
         settings = self.load_settings()
@@ -27,9 +28,10 @@ class LaunchOptions:
         settings = load_settings(self.config)
         audio, classifier, service = settings.audio, settings.classifier, settings.service
         model = str(self.model) if self.model else classifier.model
+        input_url = self.input_url or (None if self.device else audio.input)
         return replace(
             settings,
-            audio=replace(audio, device=self.device or audio.device),
+            audio=replace(audio, device=self.device or audio.device, input=input_url),
             classifier=replace(classifier, model=model),
             service=replace(service, endpoint=self.endpoint or service.endpoint),
         )

@@ -9,6 +9,7 @@ import logging
 import math
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -58,9 +59,8 @@ PAGE_SIZE_BYTES, PAGE_COUNT_BYTES = slice(16, 18), slice(28, 32)
 EXPORT_APPLICATION_ID = b"AEDX"
 # The substring search limits JSON parsing to the events that have `other_labels`. SQLite's own JSON
 # functions reject NaN before version 3.42.
-OTHER_LABELS_CONDITION = (
-    """instr(message, '"other_labels": {"') AND matches_other_labels(message)"""
-)
+HAS_OTHER_LABELS = """instr(message, '"other_labels": {"')"""
+OTHER_LABELS_CONDITION = f"{HAS_OTHER_LABELS} AND matches_other_labels(message)"
 
 
 class EventJournal:
@@ -152,6 +152,20 @@ def read_page(path: Path, query: Query) -> HistoryPage:
     """Safe in any thread or process while the daemon writes."""
     with _open_read_only(path) as db:
         return _select_page(db, query)
+
+
+def count_events_by_hour(path: Path, since: float, hour_count: int) -> Counter[tuple[str, int]]:
+    """By label, also among `other_labels`, and by whole hours after the Unix time `since`."""
+    hour, span = "CAST((time - :since) / 3600 AS INTEGER)", "time >= :since AND time < :until"
+    bounds = {"since": since, "until": since + 3600 * hour_count}
+    with _open_read_only(path) as db:
+        statement = f"SELECT label, {hour}, count(*) FROM events WHERE {span} GROUP BY 1, 2"
+        rows = db.execute(statement, bounds)
+        counts = Counter({(label, index): count for label, index, count in rows})
+        statement = f"SELECT message, {hour} FROM events WHERE {span} AND {HAS_OTHER_LABELS}"
+        for message, index in db.execute(statement, bounds):
+            counts.update((label, index) for label in json.loads(message)["other_labels"])
+    return counts
 
 
 def read_pages(path: Path, query: Query) -> Iterator[HistoryPage]:

@@ -13,7 +13,8 @@ from aed_daemon.enrollment.example_store import make_event_key
 from aed_daemon.protocol.messages import ClassifiedMessage, Event, Message, SoundMessage, Track
 from aed_daemon.service.command_registry import CommandRegistry, Reply, Request
 from aed_daemon.service.daemon import Daemon
-from aed_daemon.web.event_log import EventLog, HistoryRequest, WireEvent
+from aed_daemon.storage.clip_archive import make_clip_key
+from aed_daemon.web.event_log import EventLog, HistoryRequest, OverviewRequest, WireEvent
 from aed_daemon.web.event_playback import ClipRequest, ClipStore, EventPlayback
 from aed_daemon.web.spectrogram import KNEE_HZ, ROW_COUNT, compute_latest_columns
 
@@ -53,6 +54,7 @@ class DaemonView:
         self.queries = CommandRegistry()
         self.queries.register_command("updates", UpdatesRequest, self._get_updates)
         self.queries.register_command("history", HistoryRequest, self._query_history)
+        self.queries.register_command("overview", OverviewRequest, self._count_events)
         playback = EventPlayback(daemon, clips)
         self.queries.register_command("clip", ClipRequest, playback.handle_request)
         daemon.message_observers.append(self._on_message)
@@ -91,10 +93,17 @@ class DaemonView:
     async def _query_history(self, request: HistoryRequest) -> Reply:
         history = await self.event_log.query_history(request, self.daemon.journal)
         events = [
-            event | {"example_key": make_event_key(event["time"], event["run"], event["id"])}
+            event
+            | {
+                "example_key": make_event_key(event["time"], event["run"], event["id"]),
+                "has_clip": make_clip_key(event["run"], event["id"]) in (self.daemon.clips or ()),
+            }
             for event in history["events"]
         ]
         return history | {"events": events, "labels": list_published_labels(self.daemon.model)}
+
+    async def _count_events(self, request: OverviewRequest) -> Reply:
+        return await self.event_log.count_events(request, self.daemon.journal)
 
     def _get_updates(self, request: UpdatesRequest) -> Reply:
         daemon, enrollment, run_id = self.daemon, self._enrollment, self.daemon.stamper.run_id

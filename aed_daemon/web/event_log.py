@@ -1,7 +1,7 @@
 """The events that the page lists, in publication order, which no clock affects."""
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from contextlib import suppress
 from itertools import dropwhile, islice
 from typing import Annotated, Any
@@ -20,9 +20,15 @@ JOURNAL_TIMEOUT_S = 5.0
 
 class HistoryRequest(Request, frozen=True):
     before: Position | None = None  # the oldest event of the previous reply
-    until: float | None = None  # Unix time
+    since: float | None = None  # Unix times
+    until: float | None = None
     label: str | None = None
     count: Annotated[int, Meta(ge=1, lt=MAX_PAGE_EVENTS)] = 50
+
+
+class OverviewRequest(Request, frozen=True):
+    since: float  # Unix time
+    hour_count: Annotated[int, Meta(ge=1, le=7 * 24)]
 
 
 class EventLog:
@@ -53,6 +59,22 @@ class EventLog:
         new_count = min(max(self.total_count - total_count, 0), MAX_PAGE_EVENTS)
         return list(islice(self._changes, new_count))[::-1]
 
+    async def count_events(self, request: OverviewRequest, journal: JournalWriter | None) -> Reply:
+        """For each label, the events in each hour, which `query_history` lists."""
+        since, hour_count = request.since, request.hour_count
+        if journal:
+            counts = await journal.count_events(since, hour_count)
+        else:
+            counts = Counter(
+                (label, int((event["time"] - since) // 3600))
+                for event in self._events
+                for label in (event["label"], *event["other_labels"])
+                if 0 <= event["time"] - since < 3600 * hour_count
+            )
+        labels = sorted({label for label, _ in counts})
+        rows = [(label, [counts[label, hour] for hour in range(hour_count)]) for label in labels]
+        return {"rows": rows}
+
     async def query_history(self, request: HistoryRequest, journal: JournalWriter | None) -> Reply:
         """Matching events, newest first. If the journal fails, `error` has the cause."""
         limit, cursor, error = request.count + 1, request.before, None
@@ -68,6 +90,7 @@ class EventLog:
         for event in candidates:
             cursor = Position(event["run"], event["seq"], event["time"])
             is_in_range = request.until is None or event["time"] < request.until
+            is_in_range &= request.since is None or event["time"] >= request.since
             if is_in_range and request.label in (None, event["label"], *event["other_labels"]):
                 events.append(event)
                 if len(events) == limit:
@@ -75,6 +98,7 @@ class EventLog:
         if journal and len(events) < limit:
             query = Query(
                 through=cursor and cursor._replace(seq=cursor.seq - 1),
+                since=request.since,
                 until=request.until,
                 labels=(request.label,) if request.label else (),
                 last=limit - len(events),

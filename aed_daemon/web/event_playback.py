@@ -19,6 +19,7 @@ from aed_daemon.service.daemon import Daemon
 from aed_daemon.service.event_audio import observe_event_audio
 from aed_daemon.service.worker_thread import run_in_thread
 from aed_daemon.spatial.mask_beamformer import SAMPLE_RATE
+from aed_daemon.storage.clip_archive import make_clip_key, read_clip
 
 # More than the events that can be corrected, and at most 18 MB.
 MAX_RECENT_CLIPS = 40
@@ -80,13 +81,19 @@ class SpooledClips:
 
 class EventPlayback:
     def __init__(self, daemon: Daemon, store: ClipStore | None = None) -> None:
-        self._store = store or RecentClips()
+        self._daemon, self._store = daemon, store or RecentClips()
         observe_event_audio(daemon, self._add_event)
 
     async def handle_request(self, request: ClipRequest) -> Reply:
         with suppress(KeyError):
             samples = await self._store.read_clip((request.run, request.id))
             return {"wav": await run_in_thread(encode_playback_wav, samples[None], SAMPLE_RATE)}
+        if archive := self._daemon.clips:
+            with suppress(KeyError):
+                key = make_clip_key(request.run, request.id)
+                clip = await run_in_thread(read_clip, archive.directory, key)
+                wav = await run_in_thread(encode_playback_wav, clip.samples[None], clip.sample_rate)
+                return {"wav": wav}
         raise RequestError(
             f"event {request.id} has no audio: it was ignored, muted or shed under load,"
             " or is no longer kept"

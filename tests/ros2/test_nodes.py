@@ -247,7 +247,9 @@ def test_aed_runs_in_a_shell_that_has_sourced_the_workspace(ros):
 def test_the_readme_has_the_commands_of_the_ros_page():
     """tools/build_client_environments runs that page's build command."""
     readme = (REPOSITORY_ROOT / "README.md").read_text()
-    assert all(f"`{line}`" in readme for line in read_doc_samples("bridges.md", "sh")[1].splitlines())
+    assert all(
+        f"`{line}`" in readme for line in read_doc_samples("bridges.md", "sh")[1].splitlines()
+    )
 
 
 def test_the_launch_file_passes_declared_parameters_with_their_defaults():

@@ -7,6 +7,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -14,6 +15,7 @@ from aed_daemon.errors import StorageError
 from aed_daemon.protocol.messages import Track, Update
 from aed_daemon.service.daemon import Daemon
 from aed_daemon.simulation.scene import SCENE_SETTINGS
+from aed_daemon.storage.clip_archive import Clip, ClipArchive
 from tests.support.browser import DESKTOP, PHONE, PageHarness, launch_browser, open_page
 from tests.support.enrollment_harness import list_wav_files
 from tests.support.message_factories import make_event
@@ -431,3 +433,28 @@ def test_drop_on_a_phone_is_large_far_from_play_and_reversible(load_page, harnes
     page.get_by_role("button", name="Keep").tap()
     expect(page.locator(".drop")).to_have_text(["Drop", "Drop"])
     assert count_examples(harness) == 2
+
+
+def test_overview_cell_lists_its_events_and_a_saved_clip_plays(
+    load_page, harness, monkeypatch, tmp_path
+):
+    now = time.time()
+    for label, age_s in [("bell", 30 * 3600), ("bell", 7200), ("bell", 7200), ("cup", 7200)]:
+        harness.publish_event(label=label, time=now - age_s)
+    event = make_event(7, harness.daemon.stamper.run_id, label="bell", time=now)
+    monkeypatch.setattr(harness.daemon, "clips", ClipArchive(tmp_path))
+    harness.daemon.clips.write_clip(Clip(event, np.sin(np.arange(16_000)), 16_000, 8000))
+    harness.publish_message(event)
+    page = load_page()
+    page.evaluate("Audio.prototype.play = async () => { window.hasPlayed = true; }; null")
+    page.locator(".event .play").first.click()
+    wait_until(lambda: page.evaluate("window.hasPlayed"))
+    page.click("#overview summary")
+    cells = page.locator("#overview-table button")
+    expect(cells).to_have_text(["2", "1", "1"])
+    cells.first.click()
+    expect(page.locator(".event strong")).to_have_text(["bell"] * 2)
+    page.select_option("#overview-period", "168")
+    expect(cells).to_have_text(["1", "2", "1", "1"])
+    page.click("#hour-filter")
+    expect(page.locator(".event strong")).to_have_count(4)

@@ -69,8 +69,8 @@ POSITION_TOPIC = replace(SCENE_TOPIC, name="/aed/positions")
 def encode_message(message: Message, frame_id: str) -> Iterator[Record]:
     log_time_ns, sequence = round(message.decision_time * 1e9), message.seq % 2**32
     wire = {key: value for key, value in message.to_wire().items() if value is not None}
-    if levels_db := wire.get("levels_db"):
-        wire["levels_db"] = [NO_SIGNAL_LEVEL_DB if level is None else level for level in levels_db]
+    for key in wire.keys() & {"levels_db", "levels_db_spl"}:
+        wire[key] = [NO_SIGNAL_LEVEL_DB if level is None else level for level in wire[key]]
     yield Record(_get_json_topic(message.type), log_time_ns, sequence, json.dumps(wire).encode())
     if scene := _build_scene(message, log_time_ns, frame_id):
         yield Record(SCENE_TOPIC, log_time_ns, sequence, scene.SerializeToString())

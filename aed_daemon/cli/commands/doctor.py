@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,9 +10,21 @@ from aed_daemon.cli.options import (
     config_option,
     device_option,
     endpoint_option,
+    input_option,
     json_option,
     model_option,
 )
+
+
+class DecibelType(click.FloatRange):
+    """As it is read off a meter: 72.5, 72,5 or 72 dB(A)."""
+
+    def __init__(self) -> None:
+        super().__init__(30, 130)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number: Any = str(value).lower().partition("db")[0].replace(",", ".").replace("nan", "inf")
+        return super().convert(number, param, ctx)
 
 
 @click.command("doctor")
@@ -26,17 +39,27 @@ from aed_daemon.cli.options import (
 @click.option(
     "--speaker", metavar="NAME", help="The output device for the echo test. Default: the system's."
 )
+@click.option(
+    "--spl",
+    "meter_db",
+    type=DecibelType(),
+    metavar="LEVEL",
+    help="Calibrate: the dB(A) that a meter beside the microphones shows for a steady sound.",
+)
 @config_option
 @model_option
 @device_option
+@input_option
 @endpoint_option
 @json_option
 def diagnose_setup(
     sides: tuple[str, ...],
     speaker: str | None,
+    meter_db: float | None,
     config: str | None,
     model: Path | None,
     device: str | None,
+    input_url: str | None,
     endpoint: str | None,
     as_json: bool,
 ) -> None:
@@ -69,7 +92,11 @@ def diagnose_setup(
         parse_azimuth(side)  # fail before any check runs
     asyncio.run(
         run_diagnostics(
-            LaunchOptions(config, model, device, endpoint), sides, report_result, speaker
+            LaunchOptions(config, model, device, endpoint, input_url),
+            sides,
+            report_result,
+            speaker,
+            meter_db,
         )
     )
     sys.exit(any(result.severity == "fail" for result in results))

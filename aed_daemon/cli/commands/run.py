@@ -4,17 +4,29 @@ from pathlib import Path
 
 import click
 
-from aed_daemon.cli.options import config_option, device_option, model_option, web_option
+from aed_daemon.cli.options import (
+    config_option,
+    device_option,
+    input_option,
+    model_option,
+    web_option,
+)
 
 
 @click.command("run")
 @config_option
 @model_option
 @device_option
+@input_option
 @click.option("--endpoint", metavar="ADDR", help="Where to publish. Default: tcp://127.0.0.1:5556.")
 @web_option
 def run_daemon(
-    config: str | None, model: Path | None, device: str | None, endpoint: str | None, web: bool
+    config: str | None,
+    model: Path | None,
+    device: str | None,
+    input_url: str | None,
+    endpoint: str | None,
+    web: bool,
 ) -> None:
     """Run the daemon: capture, detect, classify and publish.
 
@@ -30,7 +42,9 @@ def run_daemon(
     from aed_daemon.service.launch_options import LaunchOptions
 
     try:
-        asyncio.run(serve_daemon(LaunchOptions(config, model, device, endpoint), web=web))
+        asyncio.run(
+            serve_daemon(LaunchOptions(config, model, device, endpoint, input_url), web=web)
+        )
     except ChannelCountChangedError as error:  # every stage's buffers depend on that count
         click.echo(f"aed: {error}; restarting", err=True)
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

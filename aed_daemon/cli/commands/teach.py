@@ -1,10 +1,11 @@
 """The `aed teach` command."""
 
 import sys
+from pathlib import Path
 
 import click
 
-from aed_daemon.cli.options import config_option, endpoint_option
+from aed_daemon.cli.options import PATH, config_option, endpoint_option
 from aed_daemon.errors import UserError
 
 
@@ -21,6 +22,9 @@ from aed_daemon.errors import UserError
 @click.option("--retrain", is_flag=True, help="Train on the examples directory as it is now.")
 @click.option("--undo", is_flag=True, help="Reverse the last operation: model and examples.")
 @click.option("--cancel", is_flag=True, help="Discard a lesson that was left open.")
+@click.option(
+    "--export", type=PATH, metavar="DIR", help="Copy the corrected events to a new dataset."
+)
 @endpoint_option
 @config_option
 def teach_sound(
@@ -34,6 +38,7 @@ def teach_sound(
     retrain: bool,
     undo: bool,
     cancel: bool,
+    export: Path | None,
     endpoint: str | None,
     config: str | None,
 ) -> None:
@@ -44,10 +49,11 @@ def teach_sound(
     from aed_daemon.cli.daemon_connection import create_control_client
     from aed_daemon.cli.teach_terminal import TeachTerminal
 
-    action_count = sum((name is not None, retrain, undo, purge, cancel))
+    action_count = sum((name is not None, retrain, undo, purge, cancel, export is not None))
     if action_count > 1 or forget + restore > (name is not None):
         raise UserError(
-            "give one of NAME, NAME --forget, NAME --restore, --retrain, --undo, --purge, --cancel"
+            "give one of NAME, NAME --forget, NAME --restore, --retrain, --undo, --purge,"
+            " --cancel, --export"
         )
     if include_all and not restore:
         raise UserError("--all needs --restore")
@@ -68,5 +74,9 @@ def teach_sound(
         terminal.purge_examples(should_confirm)
     elif cancel:
         terminal.send_command("cancel")
+    elif export:
+        from aed_daemon.cli.saved_clips import export_corrections
+
+        export_corrections(terminal.send_command("corrections"), export)
     else:
         terminal.print_status()

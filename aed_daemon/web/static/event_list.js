@@ -15,6 +15,7 @@ const pendingKeys = new Set(); // of matching events that are not listed yet
 const trackOffsets = new Map(); // by key, of the steady sounds that have stopped
 let listedEvents = [];
 let latestUpdates;
+let hourStart = null; // the Unix time of the overview's selected hour
 let requestCount = 0;
 let isLoading = false;
 let hasFailed = false;
@@ -23,7 +24,8 @@ let nextReloadMs = 0; // for the first load, and after a failure
 const getEventKey = (event) => `${event.run} ${event.seq}`;
 const getFilter = () => ({
   label: getElement("label-filter").value || null,
-  until: Date.parse(getElement("time-filter").value) / 1000 || null,
+  since: hourStart,
+  until: hourStart ? hourStart + 3600 : Date.parse(getElement("time-filter").value) / 1000 || null,
 });
 
 // Rows must not move while the user may be aiming at one. A finger gives no signal before it
@@ -49,7 +51,7 @@ export function updateEventList(updates) {
     if (event.track_offset !== undefined) trackOffsets.set(key, event.track_offset);
     else if (isMatch && !listedKeys.has(key)) pendingKeys.add(key);
   }
-  getElement("time-filter").parentElement.hidden = Boolean(updates.replay);
+  getElement("overview").hidden = getElement("time-filter").parentElement.hidden = Boolean(updates.replay);
   const isOutdated = (pendingKeys.size > 0 && !hasFailed) || performance.now() > nextReloadMs;
   if (isOutdated && !isLoading && !isListFrozen()) loadEvents({ isAutomatic: true });
   renderEvents();
@@ -63,6 +65,20 @@ function applyFilter() {
   getElement("show-earlier").hidden = getElement("history-error").hidden = true;
   renderEvents();
   loadEvents();
+}
+
+// Lists the events behind a cell of the overview.
+export function showHour(label, start, title) {
+  addLabelOptions([label]);
+  getElement("label-filter").value = label;
+  getElement("time-filter").value = "";
+  selectHour(start, title);
+}
+
+function selectHour(start, title) {
+  hourStart = start;
+  showText(getElement("hour-filter"), start && `Only ${title}: show all hours`);
+  applyFilter();
 }
 
 export function addLabelOptions(labels) {
@@ -118,6 +134,7 @@ function renderEvents() {
   setDisabledReason(getElement("show-new"), !newCount && "no new event is waiting to be listed");
 }
 
-getElement("label-filter").onchange = getElement("time-filter").onchange = applyFilter;
+getElement("label-filter").onchange = applyFilter;
+getElement("time-filter").onchange = getElement("hour-filter").onclick = () => selectHour(null);
 bindAction(getElement("show-new"), () => loadEvents());
 bindAction(getElement("show-earlier"), () => loadEvents({ before: listedEvents.at(-1) }));

@@ -38,6 +38,7 @@ export function createEventRow(event) {
   const direction = formatDirection(event);
   const details = [
     direction && `from ${direction}`,
+    event.level_db_spl != null && `${formatInteger(event.level_db_spl)} dB SPL`,
     `SNR ${formatInteger(event.snr_db)} dB`,
     event.track_id != null && `track ${event.track_id}`,
     END_REASONS[event.end_reason],
@@ -79,8 +80,9 @@ export function updateEventRow(row, event, updates) {
 }
 
 // Returns false while a live daemon has the event's audio.
-function explainExpiredAudio({ run, id }, updates) {
-  if (run !== updates.run) return "the daemon keeps no audio from before its restart";
+function explainExpiredAudio({ run, id, has_clip: hasClip }, updates) {
+  if (hasClip) return false;
+  if (run !== updates.run) return "the daemon keeps no audio from before its restart, except the labels in [clips]";
   const isCached = updates.enrollment?.cached_event_ids.includes(id);
   return !isCached && "the daemon keeps the audio of its most recent events only, and has none of this one";
 }

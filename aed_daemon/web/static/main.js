@@ -6,6 +6,7 @@ import { getElement, showText } from "./dom.js";
 import { updateEnrollment } from "./enrollment.js";
 import { updateEventList } from "./event_list.js";
 import { findSteadyTrack } from "./event_row.js";
+import "./overview.js";
 import { renderState, renderStatus } from "./status.js";
 import { Timeline } from "./timeline.js";
 
