@@ -23,7 +23,7 @@ OMITTED_CLASSES = {
     "bundled": ("scream",),
     "bundled-pretrained": (),
 }
-# Added to a class's logit. They were chosen on real home recordings.
+# Added to a class's logit. They were chosen on real recordings of homes and of fans.
 LOGIT_OFFSETS = {
     "bundled": {
         "blender": 1.5, "cat": 1.5, "dishes": 2.5, "dog": 1.5, "frying": 1.5, "shaver": 2.5,
@@ -31,6 +31,7 @@ LOGIT_OFFSETS = {
     },
     "bundled-pretrained": {
         "blender": 1, "dishes": 2, "frying": 1.5, "speech": 1, "toilet_flush": -2.5,
+        "washing_machine": -1,
     },
 }  # fmt: skip
 

@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import replace
 
+from aed_daemon.dsp.endpointer import HANGOVER_FRAMES
 from aed_daemon.dsp.stft import seconds_to_frames
 from aed_daemon.events.decision import Decision, DecisionKind, EventOutput, KnownSound
 from aed_daemon.events.mixtures import extract_mixture
@@ -67,11 +68,20 @@ class EventRegistry:
         self._outputs.append(replace(self._make_decision("update", event), mixture=mixture))
 
     def publish_source(self, event: OpenEvent, frame_count: int) -> None:
-        """The newest `frame_count` frames of the source that the closed `event` began."""
-        mixture = self.extract_mixture(event, first_frame=self.now - frame_count)
-        # Without directions, its context holds the other sounds too.
-        segment = replace(mixture.segment, is_complete=True)
-        mixture = replace(mixture, segment=segment, exclusive_frame_count=None)
+        """At most the newest `frame_count` frames of the source that the closed `event` began.
+
+        Another sound would give the source its label, so it is separated, or else cut off.
+        """
+        first_frame = self.now - frame_count
+        mixture = self.extract_mixture(event, first_frame=first_frame)
+        others = (other for other in self._recent_events if other.driver != "presence")
+        stops = (self.now if other in self.open_events else other.frames.stop for other in others)
+        clear_frame = max(stops, default=0) + HANGOVER_FRAMES  # after its reverberation
+        if clear_frame > first_frame and not mixture.is_overlapped:
+            if self.now - clear_frame < frame_count // 3:
+                return
+            mixture = self.extract_mixture(event, first_frame=clear_frame)
+        mixture = replace(mixture, segment=replace(mixture.segment, is_complete=True))
         self._outputs.append(replace(self._make_decision("source", event), mixture=mixture))
 
     def close_event(

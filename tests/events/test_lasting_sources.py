@@ -51,6 +51,22 @@ def test_track_is_relabelled_from_audio_whose_noise_model_lacks_the_source(rng):
     assert replay_audio(audio, model, block_count=377) == messages
 
 
+def test_another_sound_does_not_relabel_a_steady_source(rng):
+    def get_label(segment):
+        is_late_burst = segment.onset_s > 8 and np.abs(segment.audio).max() > 0.5
+        return "knock" if is_late_burst else "water"
+
+    audio = render_hiss(18, 2, 17, rng)
+    for onset_s in (10, 13.5):
+        audio[round(onset_s * SAMPLE_RATE) :][:1_600] *= 20
+    messages = replay_audio(audio, make_model(get_label))
+    assert [each.label for each in messages if each.type == "event"] == ["water", "knock", "knock"]
+    assert {x.label for x in messages if x.type == "track" and x.track_id == 1} <= {
+        "water",
+        "unknown",
+    }
+
+
 def test_named_source_at_the_start_is_reported_until_it_stops(rng):
     audio, model = render_hiss(20, 0, 9, rng), make_model(lambda _: "water")
     onset, event, *tracks = messages = replay_audio(audio, model)
