@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray
+from aed_daemon.dsp.spectrum_kernels import add_products
 from aed_daemon.dsp.stft import compute_power, db_to_power
 
 
@@ -115,7 +116,7 @@ class EchoFilter:
             delay_error = _estimate_delay_error(error[is_valid], echo[is_valid])
             self._delay_rate += FILTER.delay_rate_gain * delay_error
             shift = FILTER.delay_gain * delay_error + self._delay_rate
-            weights *= np.exp(-1j * shift * self._frequencies)
+            weights *= np.cos(phases := shift * self._frequencies) - 1j * np.sin(phases)
         padded = np.zeros((len(error), 2 * size), np.float32)
         padded[:, size:] = error
         error_spectra = _transform(padded)
@@ -126,7 +127,8 @@ class EchoFilter:
         misalignment_psd = (variances * reference_power).sum(axis=(0, 1))
         expected_psd = misalignment_psd / 2 + self._near_end_psd + PSD_FLOOR
         steps = variances / (2 * expected_psd)
-        weights += (steps * self._reference_spectra.conj()) * error_spectra[:, None, None]
+        gains = _merge_partitions((steps * self._reference_spectra.conj())[None])
+        add_products(error_spectra[:, None], gains, _merge_partitions(weights))
         variances *= 1 - 0.5 * steps * reference_power
         # The first partition must stay causal. The others are constrained in turn.
         self._update_count += 1
@@ -150,7 +152,14 @@ class EchoFilter:
         weights = self._weights
         weights[-1] = np.sqrt(self._variances) * self._random_phases
         weights[:, 0] = _constrain(weights[:, 0])
-        self._tail_spectrum = (weights[:, 1:] * self._reference_spectra[1:]).sum(axis=(1, 2))
+        history = _merge_partitions(self._reference_spectra[None, 1:]).swapaxes(0, 1)
+        self._tail_spectrum.fill(0)
+        add_products(_merge_partitions(weights[:, 1:]), history, self._tail_spectrum[:, None])
+
+
+def _merge_partitions(spectra: ComplexArray) -> ComplexArray:
+    """A (rows, partitions * references, bins) view."""
+    return spectra.reshape(len(spectra), -1, spectra.shape[-1], copy=False)
 
 
 def _estimate_volume_change(error: FloatArray, echo: FloatArray) -> float:

@@ -12,9 +12,10 @@ from functools import cached_property
 import numpy as np
 
 from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray
-from aed_daemon.dsp.covariance import apply_matrices, compute_loaded_whitener
+from aed_daemon.dsp.covariance import apply_matrices, compute_loaded_whitener, sum_channel_powers
 from aed_daemon.dsp.noise_model import NoiseModel
 from aed_daemon.dsp.stft import HOP_S, compute_power, db_to_power, hz_to_bin
+from aed_daemon.frontend.echo_kernels import add_projections, add_reverberation, sum_phase_agreement
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,7 @@ class ResidualEchoSuppressor:
         for limit in limits:
             self._unknown_echo *= 1 - HOP_S / RESIDUAL.unknown_echo_s
             limit[:] = np.maximum(self._unknown_echo, limit, out=self._unknown_echo)
-        power = compute_power(error).mean(axis=0) + 1e-30
+        power = _average_channels(error) + 1e-30
         limits *= db_to_power(RESIDUAL.max_coupling_db)
         gains = np.maximum(1 - limits / power, 0) * (not has_lost_references)
         comfort_noise = noise.get_comfort_noise(first_frame, error.shape[1])
@@ -179,14 +180,14 @@ class ResidualEchoSuppressor:
         error, echo = spectrum[channels], estimates[channels]
         whitened = noise.whiten_spectrum(error)
         parallel = _project_cells(self._signatures, whitened)
-        power = compute_power(whitened).mean(axis=0)
-        parallel_power = compute_power(parallel).mean(axis=0)
+        power = _average_channels(whitened)
+        parallel_power = _average_channels(parallel)
         free_fraction = 1 - rank / len(channels)
         # The power that a diffuse sound would have, from what the nulls leave.
         free_power = np.maximum(power - parallel_power, 0) / free_fraction
         regressors = np.empty((error.shape[1], *self._weights.shape), np.float32)
         regressors[:, 0], regressors[:, 2], output_power = compute_power(estimates[-3:])
-        regressors[:, 1] = echo_power = compute_power(echo).mean(axis=0)
+        regressors[:, 1] = echo_power = _average_channels(echo)
         # The misalignment row is one random draw, which can vanish at a tone's frequency. Where
         # the direct path is hardly known, its variance is too low as well.
         direct_error = variance * output_power
@@ -196,8 +197,7 @@ class ResidualEchoSuppressor:
         )
         regressors[:, 2] *= self._path_gain
         regressors[:, 3] = echo_power.mean(axis=1, keepdims=True)
-        for frame in regressors:
-            _add_reverberation(self._reverberation, frame, RESIDUAL.reverberation_db)
+        _add_reverberation(self._reverberation, regressors, RESIDUAL.reverberation_db)
         terms = regressors * self._weights
         residual = terms.sum(axis=1)
         # The gradient of the Itakura-Saito divergence, limited against double-talk.
@@ -210,7 +210,7 @@ class ResidualEchoSuppressor:
         mask = np.minimum(power, echo_power) > db_to_power(RESIDUAL.min_change_db) * expected
         cross = error * echo.conj()
         similarities = compute_power(cross.mean(axis=0))
-        similarities /= echo_power * compute_power(error).mean(axis=0) + 1e-30
+        similarities /= echo_power * _average_channels(error) + 1e-30
         changes = np.zeros(len(power))
         if mask.any():
             counts = mask.sum(axis=1) + PRIOR_BIN_COUNT
@@ -225,8 +225,7 @@ class ResidualEchoSuppressor:
         excess = db_to_power(RESIDUAL.max_parallel_excess_db) * (1 - free_fraction)
         direct = np.clip(parallel_power - excess * free_power, 0, max_parallel)
         leakage = direct.copy()
-        for frame in leakage:
-            _add_reverberation(self._parallel_reverberation, frame, 0)
+        _add_reverberation(self._parallel_reverberation, leakage, 0)
         explained = db_to_power(RESIDUAL.margin_db) * residual
         echo_like = power * (similarities - (1 - similarities) / max(len(channels) - 1, 1))
         explained += np.clip(echo_like, 0, db_to_power(RESIDUAL.echo_margin_db) * residual)
@@ -270,14 +269,19 @@ def _project_cells(signatures: ComplexArray, spectrum: ComplexArray) -> ComplexA
     """The part of (channels, frames, bins) along the orthonormal `signatures`."""
     projection = np.zeros_like(spectrum)
     for signature in signatures:
-        projection += signature * (signature.conj() * spectrum).sum(axis=0)
+        add_projections(signature, spectrum, projection)
     return projection
 
 
 def _add_reverberation(state: FloatArray, powers: FloatArray, gain_db: float) -> None:
-    """Advance `state` by one frame, and add it to that frame's `powers`."""
-    state += HOP_S / RESIDUAL.reverberation_s * (db_to_power(gain_db) * powers - state)
-    powers += state
+    """Advance `state` through the frames of `powers`, and add it to each."""
+    rows, rate = powers.reshape(len(powers), -1, copy=False), HOP_S / RESIDUAL.reverberation_s
+    add_reverberation(rows, state.reshape(-1, copy=False), rate, db_to_power(gain_db))
+
+
+def _average_channels(spectrum: ComplexArray) -> FloatArray:
+    """(frames, bins): the mean power."""
+    return sum_channel_powers(spectrum) / len(spectrum)
 
 
 def _mix_noise(error: ComplexArray, gains: FloatArray, noise: ComplexArray) -> ComplexArray:
@@ -286,7 +290,6 @@ def _mix_noise(error: ComplexArray, gains: FloatArray, noise: ComplexArray) -> C
 
 def _compute_phase_coherence(cross: ComplexArray, mask: BoolArray) -> FloatArray:
     """(frames,): how smooth the phase of `cross` is in frequency, in (frames, bins) of `mask`."""
-    cross = cross * (mask / (np.abs(cross) + 1e-30))
-    agreement = np.vecdot(cross[:, :, BIN_LAG:], cross[:, :, :-BIN_LAG]).real.mean(axis=0)
+    sum_phase_agreement(cross, mask, BIN_LAG, agreement := np.empty(len(mask)))
     pair_counts = (mask[:, BIN_LAG:] & mask[:, :-BIN_LAG]).sum(axis=1)
-    return np.asarray(agreement / (pair_counts + PRIOR_PAIR_COUNT))
+    return np.asarray(agreement / len(cross) / (pair_counts + PRIOR_PAIR_COUNT))
