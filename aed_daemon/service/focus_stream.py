@@ -119,9 +119,8 @@ class FocusStream:
             self._extend_utterance(max(source.stop_s for source in own_events))
 
     def _extend_utterance(self, stop_s: float) -> None:
-        if stop_s > self._hidden_until_s:
-            stop_s += self._daemon.settings.event_audio.max_pause_s
-            self._active_until_s = max(self._active_until_s, stop_s)
+        stop_s += self._daemon.settings.event_audio.max_pause_s
+        self._active_until_s = max(self._active_until_s, stop_s)
 
     def _is_hidden(self, event: SourceState) -> bool:
         """Before its first update, an event may match any rule of classes or levels."""
@@ -192,7 +191,8 @@ class FocusStream:
                 interference.total.psd[channels].sum(axis=0),
                 is_sounding=start_s < stop_s + HANGOVER_S / 2,
             )
-            if self._beamformer.has_detected_target and not is_displaced:
+            is_public = start_s > self._hidden_until_s
+            if self._beamformer.has_detected_target and is_public and not is_displaced:
                 self._extend_utterance(start_s + 2 / HOP_RATE_HZ)
             is_found = direction is not None or not geometry
             self._publish_chunk(start_s, samples * is_found, own_sources, direction)
