@@ -83,6 +83,7 @@ async def run_service(
             "history_endpoint": history.endpoint,
             "journal": str(journal.path),
         }
+        ControlCommands(daemon, load_configuration, sockets, addresses)
         focus = FocusCommand(
             daemon.commands,
             lambda request: check_focus_settings(request, daemon.settings, daemon.model),
@@ -97,7 +98,6 @@ async def run_service(
             )
         daemon.clips = ClipArchive(directory / DIRECTORY_NAME)
         background_tasks += (ClipSaver(daemon, daemon.clips).run,)
-        ControlCommands(daemon, load_configuration, sockets, addresses)
         daemon.message_observers[:0] = publisher, trim_heap_periodically
         model = daemon.configuration.base_model
         description = f"the model is {model.name}, with {len(model.classes)} classes"
