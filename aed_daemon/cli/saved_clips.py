@@ -21,10 +21,14 @@ PLAYBACK_PEAK = 0.7
 
 def print_saved_events(pages: Iterable[HistoryPage], directory: Path) -> None:
     keys = set(_list_keys(directory))
-    for event in (event for page in pages for event in page):
-        if (key := make_clip_key(event["run"], event["id"])) in keys:
-            labels = ", ".join((event["label"], *event.get("other_labels", ())))
-            print(escape_unprintable(f"{format_local_time(event['time'])}  {key:<24}  {labels}"))
+    for page in pages:
+        lines = [
+            f"{format_local_time(event['time'])}  {key:<24}  "
+            + escape_unprintable(", ".join((event["label"], *event.get("other_labels", ()))))
+            for event in page
+            if (key := make_clip_key(event["run"], event["id"])) in keys
+        ]
+        print("".join(f"{line}\n" for line in lines), end="")
 
 
 def find_clip(directory: Path, name: str) -> Clip:
