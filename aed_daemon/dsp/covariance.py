@@ -68,14 +68,6 @@ def move_bins_last(matrices: ComplexArray) -> ComplexArray:
     return make_rows_contiguous(matrices.transpose(1, 2, 0), np.complex64)
 
 
-def sum_outer_products(cells: ComplexArray, weights: FloatArray | None = None) -> ComplexArray:
-    """(..., channels, channels) from (..., channels, frames), with (..., frames) `weights`."""
-    conjugates = cells.conj()
-    if weights is not None:  # Complex weights avoid a slow cast for each channel.
-        conjugates *= weights[..., None, :].astype(cells.dtype)
-    return np.asarray(cells @ conjugates.mT)
-
-
 def get_channel_powers(covariance: ComplexArray) -> FloatArray:
     """(bins, channels): the diagonals of (bins, channels, channels)."""
     return covariance.diagonal(axis1=1, axis2=2).real
