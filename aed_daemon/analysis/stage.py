@@ -23,7 +23,9 @@ type FailureHandler = Callable[[AnalysisStage, Exception], None]
 type MessageFields = dict[str, Any]
 
 # What runs at the start is nearly always the robot's own fans, so a label needs more evidence.
-MIN_INITIAL_SOURCE_CONFIDENCE, FAN_LIKE_LABELS = 0.7, ("vacuum_cleaner", "washing_machine")
+# Other classes do not last, or can resemble a fan: a vacuum cleaner, or a taught hiss.
+MIN_INITIAL_SOURCE_CONFIDENCE = 0.7
+INITIAL_SOURCE_LABELS = ("blender", "frying", "shaver", "water")
 
 NO_PREDICTION = Prediction(UNKNOWN_LABEL, 0.0, {})
 FAILED_PREDICTION = Prediction(UNKNOWN_LABEL, 0.0, {}, unknown_reason="the classifier failed")
@@ -125,7 +127,7 @@ def _is_named_initial_source(decision: Decision, prediction: Prediction) -> bool
     return (
         decision.id == INITIAL_SOURCE_ID
         and prediction.audioset_scores is not None  # Only these models have fans as negatives.
-        and prediction.label not in (UNKNOWN_LABEL, *FAN_LIKE_LABELS)
+        and prediction.label in INITIAL_SOURCE_LABELS
         and prediction.confidence >= MIN_INITIAL_SOURCE_CONFIDENCE
     )
 
