@@ -3,6 +3,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -23,19 +24,41 @@ def run_python(*arguments, **options):
     return done.stdout
 
 
-def build_wheel(directory):
-    run_python("-m", "build", "--no-isolation", "--outdir", directory, ROOT)  # by way of an sdist
-    return next(directory.glob("*.whl"))
+def check_client_coexists(full_wheel, directory):
+    """Either package can be uninstalled without breaking the other."""
+
+    def run_pip(*arguments):
+        run_python("-m", "pip", "--python", python, *arguments)
+
+    def locate_module(name):
+        libraries = sys.path  # after the packages under test
+        program = f"import sys; sys.path += {libraries}; import {name} as m; print(m.__file__)"
+        path = subprocess.check_output([python, "-I", "-c", program], text=True)
+        return path.split("site-packages/")[-1].split("/")[0]
+
+    venv.create(directory, symlinks=True)
+    python = directory / "bin/python"
+    build = "-m", "hatchling", "build", "--target", "wheel", "--directory", directory
+    run_python(*build, cwd=ROOT / "client")
+    (client_wheel,) = directory.glob("*.whl")
+    run_pip("install", "--no-deps", "--no-compile", full_wheel, client_wheel)
+    assert locate_module("aed_daemon.client") == locate_module("aed_daemon.cli") == "aed_daemon"
+    run_pip("uninstall", "--yes", "aed-daemon-client")
+    assert locate_module("aed_daemon.client") == "aed_daemon"
+    run_pip("install", "--no-deps", "--no-compile", client_wheel)
+    run_pip("uninstall", "--yes", "aed-daemon")
+    assert locate_module("aed_daemon.client") == "aed_daemon_client"
 
 
-@pytest.mark.parametrize(
-    "source", [build_wheel, lambda _: f"git+{ROOT.as_uri()}"], ids=["wheel", "git"]
-)
-def test_an_installed_package_works_outside_the_checkout(tmp_path, source, monkeypatch):
+def test_a_wheel_works_outside_the_checkout_and_beside_the_client(tmp_path, monkeypatch):
+    """One test, since each wheel compiles the kernels."""
     monkeypatch.setenv("CFLAGS", "-O0")  # compiles faster
+    run_python("-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)  # by way of an sdist
+    (wheel,) = tmp_path.glob("*.whl")
+    check_client_coexists(wheel, tmp_path / "venv")
     site = tmp_path / "site"
-    install = "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site
-    run_python(*install, source(tmp_path))
+    install = "-m", "pip", "install", "--no-deps", "--no-compile", "--target", site
+    run_python(*install, wheel)
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     script = "from aed_daemon.config.loader import list_presets; print(*list_presets().values())"
     directory = site / "aed_daemon/presets"

@@ -1,11 +1,11 @@
 """Compile the kernels: the modules that have a `.pxd` file. pip runs this as hatchling's hook.
 
-    python tools/build_kernels.py [--check-bounds]
+    python tools/build_kernels.py
 
-compiles them in the checkout. `CC` selects the compiler, and `CFLAGS` adds to its options.
+compiles them in the checkout. `CC` selects the compiler, and `CFLAGS` adds to its options. With
+`AED_CHECK_BOUNDS=1`, an index out of range raises IndexError.
 """
 
-import argparse
 import os
 import shlex
 import shutil
@@ -65,11 +65,11 @@ def find_compiler():
     return command
 
 
-def compile_module(source, output_directory, compiler, check_bounds=False):
+def compile_module(source, output_directory, compiler):
     """Write the extension and its checksum to the same relative path as `source`."""
     target = output_directory / source
     target.parent.mkdir(parents=True, exist_ok=True)
-    directives = DIRECTIVES | {"boundscheck": check_bounds}
+    directives = DIRECTIVES | {"boundscheck": bool(os.environ.get("AED_CHECK_BOUNDS"))}
     with tempfile.TemporaryDirectory() as directory:
         c_path = Path(directory, source.name).with_suffix(".c")
         arguments = [f"--generate-shared={c_path}"]
@@ -90,11 +90,11 @@ def list_outputs(directory):
     return [path for suffix in suffixes for path in directory.glob(f"aed_daemon/**/*{suffix}")]
 
 
-def build_kernels(output_directory, check_bounds=False):
-    options = {"compiler": find_compiler(), "check_bounds": check_bounds}
+def build_kernels(output_directory):
+    compiler = find_compiler()
     for path in list_outputs(output_directory):  # A former kernel would shadow its source.
         path.unlink()
-    compile_source = partial(compile_module, output_directory=output_directory, **options)
+    compile_source = partial(compile_module, output_directory=output_directory, compiler=compiler)
     with ThreadPoolExecutor(os.process_cpu_count()) as executor:
         list(executor.map(compile_source, list_sources()))
 
@@ -113,6 +113,4 @@ class KernelBuildHook(BuildHookInterface):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.split("\n")[0])
-    parser.add_argument("--check-bounds", action="store_true", help="raise IndexError in kernels")
-    build_kernels(ROOT, parser.parse_args().check_bounds)
+    build_kernels(ROOT)

@@ -2,11 +2,8 @@
 
 import json
 import subprocess
-import sys
-import venv
 
 from tests.support.client_environments import CLIENT_PREFIX, skip_outside_ci
-from tests.support.scripted_daemon import REPOSITORY_ROOT
 
 CLIENT_PROGRAM = """
 import importlib, importlib.metadata, json, pkgutil, sys
@@ -49,27 +46,3 @@ def test_it_talks_to_a_daemon_from_the_systems_python(daemon):
     assert [wire] == [event.to_wire() for event in daemon.read_journal()]
     assert packages == ["aed-daemon-client", "msgpack", "pyzmq"]
     assert daemon.control.status()["muted_s"] > 500
-
-
-def test_it_coexists_with_the_full_package_and_either_can_be_uninstalled(tmp_path):
-    def run_pip(*arguments):
-        run_python(sys.executable, "-m", "pip", "--python", python, *arguments)
-
-    def locate_module(name):
-        libraries = sys.path  # after the packages under test
-        program = f"import sys; sys.path += {libraries}; import {name} as m; print(m.__file__)"
-        return run_python(python, "-I", "-c", program).split("site-packages/")[-1].split("/")[0]
-
-    venv.create(tmp_path / "venv", symlinks=True)
-    python = tmp_path / "venv/bin/python"
-    for project in (REPOSITORY_ROOT, REPOSITORY_ROOT / "client"):
-        build = "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path
-        subprocess.run([sys.executable, *build], cwd=project, check=True)
-    full_wheel, client_wheel = sorted(tmp_path.glob("*.whl"))
-    run_pip("install", "--no-deps", "--no-compile", full_wheel, client_wheel)
-    assert locate_module("aed_daemon.client") == locate_module("aed_daemon.cli") == "aed_daemon"
-    run_pip("uninstall", "--yes", "aed-daemon-client")
-    assert locate_module("aed_daemon.client") == "aed_daemon"
-    run_pip("install", "--no-deps", "--no-compile", client_wheel)
-    run_pip("uninstall", "--yes", "aed-daemon")
-    assert locate_module("aed_daemon.client") == "aed_daemon_client"
