@@ -85,8 +85,8 @@ def locate_sweep(envelope: Envelope, geometry: ArrayGeometry) -> FloatArray | No
     frames = envelope.frames[-CELL_FRAMES * 3 * BLOCK_CELLS :]
     spectrum = envelope.buffer.copy_low_bins(frames, envelope.channels, SEARCH_BINS)
     spectrum = spectrum.transpose(2, 0, 1) / (np.abs(spectrum).max() + 1e-20)
-    power = compute_power(spectrum).mean(axis=1) + 1e-12
-    rises = power / compute_past_peaks(power, RISE_LAGS, floor=power.max() / 1000)
+    power: FloatArray = compute_power(spectrum).mean(axis=1) + 1e-12
+    rises = np.divide(power, compute_past_peaks(power, RISE_LAGS, floor=float(power.max()) / 1000))
     weights = np.maximum(np.log(rises / MIN_RISE), 0)
     weights[:, : RISE_LAGS.stop] = 0
     bins, onsets = np.flatnonzero(weights.any(axis=1)), np.flatnonzero(weights.any(axis=0))

@@ -88,7 +88,7 @@ def _find_neighbours(
     """The onsets of the group before (`sign` -1) or after (1). None if there is no pause there."""
     period, edge = group.period, int(group.onsets[0 if sign < 0 else -1])
     own_db = group.measure_levels(levels_db)
-    ceiling_db = own_db.min() - MIN_PAUSE_DEPTH_DB
+    ceiling_db = float(own_db.min()) - MIN_PAUSE_DEPTH_DB
 
     def is_pause(start: float, stop: float) -> bool:
         """From after the reverberation of a pulse at `start`, to the onset at `stop`."""
@@ -121,7 +121,7 @@ def _match_linked_alarms(envelope: Envelope) -> PatternMatch | None:
     level_db = get_quantile(levels_db, 0.8)
     threshold_db = max(level_db - MAX_PULSE_SPREAD_DB, envelope.audible_db)
     on_counts = np.cumsum(np.r_[0, levels_db > threshold_db])
-    periods = np.arange(*(count_cells(period_s) for period_s in PERIODS_S), 0.5)[:, None, None]
+    periods = np.arange(count_cells(PERIODS_S[0]), count_cells(PERIODS_S[1]), 0.5)[:, None, None]
     ends = len(levels_db) - np.arange(0, count_cells(1.5), 2)[:, None]
     onsets = np.rint(ends - periods * (np.array([6, 5, 4, 2, 1, 0]) + ON_FRACTION)).astype(int)
     widths = np.floor(ON_FRACTION * periods).astype(int)
@@ -168,7 +168,7 @@ def _match_horn(envelope: Envelope, may_precede: bool) -> PatternMatch | None:
         return None
     match = make_match(envelope, cells, SMOKE_ALARM_LABEL, -1.5, 1.0, phase_step)
     # A fan's whine and a bell's partial are weaker than the rest of their sounds.
-    is_dominant = match and match.level_db > power_to_db(match.background_psd.sum()) - 3
+    is_dominant = match and match.level_db > power_to_db(float(match.background_psd.sum())) - 3
     return match if is_dominant else None
 
 
@@ -182,7 +182,7 @@ def _has_abrupt_onset(
     onsets = cells[np.diff(cells, prepend=0) > count_cells(0.7)]
     if not (len(onsets) or (may_precede and len(cells))):
         return False
-    onset = onsets[-1] if len(onsets) else max(cells[0], 0)
+    onset = int(onsets[-1]) if len(onsets) else max(int(cells[0]), 0)
     attack, body = np.split(np.arange(onset, len(levels_db))[: count_cells(0.9)], [6])
     if not len(body):
         return False

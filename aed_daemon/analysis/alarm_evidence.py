@@ -25,6 +25,8 @@ RIVAL_WEIGHT = 2.0
 # whistle and steam whistle describe the tone itself.
 HORN_RIVAL_WEIGHTS = dict.fromkeys((111, 137, 310, 396), 0.4)
 HORN_RIVAL_WEIGHTS |= dict.fromkeys((40, 127, 389, 395, 402, 403), 1.0)
+# Every tone is a beep, so that class is no evidence. A taught class needs this share of the rest.
+TONE_CLASS, MIN_TAUGHT_SHARE = "beep", 2 / 3
 
 
 def classify_alarm(
@@ -40,8 +42,8 @@ def classify_alarm(
             is_of_alarm = alarm.dominates_spectrum(
                 (part.power.mean(axis=1) - part.noise_psd).mean(axis=0)
             )
-            if is_of_alarm and _is_taught(own, model):
-                return own
+            if is_of_alarm and (taught := _find_taught_prediction(own, model)):
+                return taught
     heights = np.maximum(_get_audioset_logits(prediction, segment) - NEUTRAL_LOGIT, 0)
     rival = max(
         heights[index] * (weight if alarm.is_horn else RIVAL_WEIGHT)
@@ -53,11 +55,18 @@ def classify_alarm(
     return Prediction(alarm.label, confidence, {}, tags=prediction.tags)
 
 
-def _is_taught(prediction: Prediction, model: Model) -> bool:
+def _find_taught_prediction(prediction: Prediction, model: Model) -> Prediction | None:
     """A classifier that cannot reject a sound gives one of its labels to every alarm."""
     if prediction.open_set_score is None or prediction.open_set_score >= 0.5:
-        return False
-    return (IGNORE_CLASS if prediction.ignored else prediction.label) in model.taught_classes
+        return None
+    if (IGNORE_CLASS if prediction.ignored else prediction.label) in model.taught_classes:
+        return prediction
+    scores = {name: score for name, score in prediction.scores.items() if name != TONE_CLASS}
+    for name in model.taught_classes & scores.keys():
+        if (share := scores[name] / (sum(scores.values()) + 1e-9)) >= MIN_TAUGHT_SHARE:
+            confidence = share * (1 - prediction.open_set_score)
+            return replace(prediction, label=name, confidence=confidence, unknown_reason=None)
+    return None
 
 
 def _extract_pulse(alarm: AlarmObservation, segment: Segment) -> Segment:

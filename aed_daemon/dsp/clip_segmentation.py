@@ -29,12 +29,12 @@ def build_clip_segment(
     audio = np.pad(audio, ((0, 0), (hop, frame_count * hop - audio.shape[1])), "mean")
     spectrum = stft.compute_spectrum(audio)
     if background is None or background.shape[1] < 8 * hop:
-        noise = NoiseModel.estimate_from_mixture(spectrum)
+        noise = NoiseModel.estimate_from_mixture(spectrum, by_bin=True)
         noise_ratio = float(noise.psd.mean() / (compute_power(spectrum).mean() + 1e-30))
         gain = MAX_CLIP_NOISE_RATIO / max(noise_ratio, MAX_CLIP_NOISE_RATIO)
         noise = replace(noise, psd=gain * noise.psd, covariance=gain * noise.covariance)
     else:
-        noise = NoiseModel.estimate_from_mixture(stft.compute_spectrum(background))
+        noise = NoiseModel.estimate_from_mixture(stft.compute_spectrum(background), by_bin=True)
     microphones = tuple(range(len(audio)))
     return Segment(stft, audio, spectrum, *noise.get_regularized(), microphones, is_complete)
 

@@ -50,7 +50,7 @@ class NoiseModel:
 
     @classmethod
     def estimate_from_mixture(
-        cls, spectrum: ComplexArray, channels: IntArray | None = None
+        cls, spectrum: ComplexArray, channels: IntArray | None = None, *, by_bin: bool = False
     ) -> Self:
         """The noise in (channels, frames, bins) that may also hold sounds, on `channels`."""
         if channels is None:
@@ -59,7 +59,7 @@ class NoiseModel:
         width = min(seconds_to_frames(NOISE.mixture_block_s), len(power))
         blocks = sliding_window_view(power, width, axis=0).mean(axis=2)
         median, floor = np.median(blocks[::width], axis=0), SILENCE_FLOOR_RATIO * power.mean()
-        is_quiet = _find_quiet_frames(blocks, width, floor + compute_cutoff_floor(median))
+        is_quiet = _find_quiet_frames(blocks, width, floor + compute_cutoff_floor(median), by_bin)
         model = cls.from_noise(spectrum[:, is_quiet])
         ratios = np.minimum(median / (model.psd[channels].mean(axis=0) + 1e-30), 1)
         model = model.scale_power(np.where(find_empty_bins(median), ratios, 1))
@@ -112,13 +112,18 @@ def smooth_half_octaves(power: FloatArray) -> FloatArray:
     return np.asarray(np.repeat(means, widths, axis=-1))
 
 
-def _find_quiet_frames(blocks: FloatArray, width: int, min_psd: FloatArray) -> BoolArray:
+def _find_quiet_frames(
+    blocks: FloatArray, width: int, min_psd: FloatArray, by_bin: bool
+) -> BoolArray:
     """The frames that do not differ significantly from the quietest block.
 
-    `blocks` is (frames - width + 1, bins): the sliding mean of `width` frames.
+    `blocks` is (frames - width + 1, bins): the sliding mean of `width` frames. Half octaves
+    are compared, which a codec's holes do not empty. Clips are compared `by_bin`, since stored
+    models depend on their segmentation.
     """
-    blocks = smooth_half_octaves(blocks + min_psd)
-    levels = (blocks / np.quantile(blocks, 0.1, axis=0)).mean(axis=1)
+    if not by_bin:
+        blocks, min_psd = smooth_half_octaves(blocks + min_psd), np.zeros_like(min_psd)
+    levels = (blocks / (np.quantile(blocks, 0.1, axis=0) + min_psd + 1e-30)).mean(axis=1)
     is_loud = levels > db_to_power(NOISE.mixture_tolerance_db) * np.quantile(levels, 0.1)
     # A frame is quiet if it is in no loud block, or in the quietest block.
     is_quiet: BoolArray = np.convolve(is_loud, np.ones(width)) == 0

@@ -65,4 +65,4 @@ class LoudspeakerCurve:
 def _compute_hinges(references: FloatArray) -> FloatArray:
     """(references, knots, samples): the part of each sample that is beyond each knot."""
     samples = references[:, None]
-    return np.asarray(samples - np.minimum(np.maximum(samples, -KNOTS), KNOTS))
+    return np.asarray(samples - samples.clip(-KNOTS, KNOTS))

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from aed_daemon.errors import StorageError
 from aed_daemon.events.decision import Decision
-from aed_daemon.protocol.messages import ClassifiedMessage, Event, Message
-from aed_daemon.service.audio_redaction import SPEECH_LABEL, AudioRedactor, RedactedAudio
+from aed_daemon.protocol.messages import SPEECH_LABEL, ClassifiedMessage, Event, Message
+from aed_daemon.service.audio_redaction import AudioRedactor, RedactedAudio
 from aed_daemon.service.daemon import Daemon
 from aed_daemon.service.worker_thread import WorkerThread
 from aed_daemon.spatial.mask_beamformer import SAMPLE_RATE

@@ -149,7 +149,7 @@ class FocusTarget:
         world_deg = message.world_azimuth_deg if message else self.request.world_azimuth_deg
         if orientation is not None and world_deg is not None:
             elevation_deg = message.world_elevation_deg if message else None
-            return orientation.T @ make_unit_vectors(world_deg, elevation_deg or 0.0)
+            return np.asarray(orientation.T @ make_unit_vectors(world_deg, elevation_deg or 0.0))
         if message and message.azimuth_deg is not None:
             return make_unit_vectors(message.azimuth_deg, message.elevation_deg or 0.0)
         return None

@@ -106,9 +106,9 @@ class DirectionScorer:
         vote_kernels.compute_similarities(
             vectors, scales, bins, bins.argsort(), self._steering, self._gains, similarities
         )
-        similarities = similarities.reshape(cell_count, len(self._elevations_deg), AZIMUTH_COUNT)
+        rings = similarities.reshape(cell_count, len(self._elevations_deg), AZIMUTH_COUNT)
         ratios = np.empty((cell_count, AZIMUTH_COUNT), np.float32)
-        vote_kernels.find_best_rings(similarities, ratios, best)
+        vote_kernels.find_best_rings(rings, ratios, best)
         concentrations = self._concentrations[bins] * (best > self._min_similarities[bins])
         vote_kernels.convert_to_ratios(ratios, concentrations, len(spectrum), VOTES.source_prior)
         log_ratios = np.log(ratios, out=ratios)

@@ -116,7 +116,7 @@ class FocusBeamformer:
             output = np.vecdot(weights, spectrum) * np.maximum(mask, floor)
         signal = np.fft.irfft(output, norm="forward") * self._synthesis_window
         samples, self._overlap = self._overlap + signal[:HOP_SAMPLES], signal[HOP_SAMPLES:]
-        return samples
+        return np.asarray(samples)
 
     def _forget_statistics(self, direction: FloatArray) -> None:
         previous = direction if self._direction is None else self._direction

@@ -1,5 +1,7 @@
 """The loops of the direction votes. `steering` is as `direction_votes._make_grid` gives it."""
 
+from typing import Any
+
 import numpy as np
 
 from aed_daemon.array_types import BoolArray, ComplexArray, FloatArray, IntArray
@@ -124,7 +126,7 @@ def convert_to_ratios(
 ) -> None:
     """Replace (cells, azimuths) similarities by likelihood ratios: for a source, against none."""
     azimuth_count, one = values.shape[1], 1.0  # as float32
-    likelihoods = np.empty(azimuth_count, np.float32)
+    likelihoods: Any = np.empty(azimuth_count, np.float32)
     for cell in range(values.shape[0]):
         concentration, total = concentrations[cell], 0.0
         for azimuth in range(azimuth_count):
