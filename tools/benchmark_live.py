@@ -99,7 +99,7 @@ class InstrumentedDaemon:
 
     def get_first_delays(self, message_type):
         """For each sound, the seconds from its start to its first message of this type."""
-        receipts = [each for each in self.receipts if isinstance(each[2], message_type)]
+        receipts = [receipt for receipt in self.receipts if isinstance(receipt[2], message_type)]
         return list({message.id: delay_s for _, delay_s, message in reversed(receipts)}.values())
 
     def stop_daemon(self):
@@ -108,7 +108,9 @@ class InstrumentedDaemon:
             raise SystemExit("audio was lost, which spoils the measure; is the machine quiet?")
         self.process.terminate()
         self.process.wait()
-        onsets = [(at, each.stream_time) for at, _, each in self.receipts if each.type == "onset"]
+        onsets = [
+            (at, message.stream_time) for at, _, message in self.receipts if message.type == "onset"
+        ]
         received_at, decided_s = np.reshape(onsets, (-1, 2)).T
         write_counts, called_at_ns, _ = np.array(json.loads(self._log_path.read_text())).T
         blocks = np.searchsorted(write_counts, np.round(decided_s * SAMPLE_RATE))
@@ -189,8 +191,8 @@ def measure_under_load(microphone, processes, options):
         if player.poll() is not None:
             player = microphone.play_audio(Path(player.args[-1]))
     # A health message waits for its batch, so only the least of several offsets is exact.
-    healths = [each for each in subscriber.get_received(Health) if each.seq >= first.seq]
-    offsets_s = [each.time - each.stream_time for each in healths]
+    healths = [health for health in subscriber.get_received(Health) if health.seq >= first.seq]
+    offsets_s = [health.time - health.stream_time for health in healths]
     return {
         "seconds": round(health.time - first.time),
         "lost_frames": health.lost_frames,

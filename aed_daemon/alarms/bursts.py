@@ -58,7 +58,7 @@ class BurstHistory:
         # One stray sound does not break a series.
         previous = earlier[-1:] + [old for old in earlier[-2:-1] if old.interval_s]
         intervals = [_find_interval(burst, old) for old in previous]
-        interval_s, is_regular = max(intervals, key=lambda each: each[1], default=(0.0, False))
+        interval_s, is_regular = max(intervals, key=lambda burst: burst[1], default=(0.0, False))
         self._bursts.append(burst := replace(burst, interval_s=interval_s))
         if not is_regular:
             return None

@@ -31,7 +31,7 @@ class AlarmObservation:
     log_odds: float  # that it is an alarm, from its pattern alone
     is_horn: bool  # it has a piezo horn's spectrum
     start_frame: int
-    heard_frames: range  # up to the newest tone: from `start_frame`, or the newest burst
+    audible_frames: range  # up to the newest tone: from `start_frame`, or the newest burst
     is_intermittent: bool  # its bursts are far apart, and each is an event of its own
     is_due: bool  # it sounds, or its next burst may
     partials: BoolArray  # (bins,): where its power is
@@ -40,11 +40,11 @@ class AlarmObservation:
 
     @property
     def stop_frame(self) -> int:
-        return self.heard_frames.stop
+        return self.audible_frames.stop
 
     @property
     def evidence_frames(self) -> range:
-        return range(self.heard_frames.start, self.stop_frame + DECAY_FRAMES)[-EVIDENCE_FRAMES:]
+        return range(self.audible_frames.start, self.stop_frame + DECAY_FRAMES)[-EVIDENCE_FRAMES:]
 
     def make_noise_model(self, buffer: StftBuffer, channels: IntArray) -> NoiseModel:
         """The stationary noise model may contain the tone, so the background stands in."""

@@ -44,7 +44,7 @@ DUE_FRACTION = 0.7
 @dataclass(eq=False, slots=True)
 class Alarm:
     start_frame: int
-    heard_frames: range
+    audible_frames: range
     # Those of the last few seconds. Linked alarms have one each.
     matches: deque[PatternMatch] = field(default_factory=lambda: deque(maxlen=8))
     matched_frame: int = 0
@@ -80,13 +80,13 @@ class AlarmStage:
             self._update_alarm(buffer, frames, channels, geometry)
         if not (alarm := self._alarm):
             return None
-        match, pause_s = alarm.match, (now - alarm.heard_frames.stop) * HOP_S
+        match, pause_s = alarm.match, (now - alarm.audible_frames.stop) * HOP_S
         return AlarmObservation(
             match.label,
             alarm.log_odds,
             any(match.is_horn for match in alarm.matches),
             alarm.start_frame,
-            alarm.heard_frames,
+            alarm.audible_frames,
             bool(match.burst_frames),
             not match.burst_frames or pause_s > DUE_FRACTION * match.max_pause_s,
             np.logical_or.reduce([match.partials for match in alarm.matches]),
@@ -152,19 +152,19 @@ class AlarmStage:
     def _follow_tone(
         self, alarm: Alarm, envelope: Envelope, geometry: ArrayGeometry | None
     ) -> None:
-        now, match, earlier_stop = envelope.frames.stop, alarm.match, alarm.heard_frames.stop
+        now, match, earlier_stop = envelope.frames.stop, alarm.match, alarm.audible_frames.stop
         is_tone = envelope.find_tone_cells(match.level_db, match.phase_step)
         if match.burst_frames:
-            alarm.heard_frames = match.burst_frames
+            alarm.audible_frames = match.burst_frames
         elif is_tone.any():
             stop = envelope.get_frame(np.flatnonzero(is_tone)[-1] + 1)
-            alarm.heard_frames = range(alarm.start_frame, max(stop, earlier_stop))
-        is_new = alarm.heard_frames.stop > earlier_stop
-        if now - alarm.heard_frames.stop > seconds_to_frames(match.max_pause_s) or (
+            alarm.audible_frames = range(alarm.start_frame, max(stop, earlier_stop))
+        is_new = alarm.audible_frames.stop > earlier_stop
+        if now - alarm.audible_frames.stop > seconds_to_frames(match.max_pause_s) or (
             now - alarm.matched_frame > MATCH_TIMEOUT_FRAMES and not match.burst_frames
         ):
-            self._alarm, self._first_frame = None, alarm.heard_frames.stop
-        elif not geometry or alarm.heard_frames.stop < envelope.frames.start:
+            self._alarm, self._first_frame = None, alarm.audible_frames.stop
+        elif not geometry or alarm.audible_frames.stop < envelope.frames.start:
             alarm.direction = None
         elif is_new and match.bin_index is None:
             alarm.direction = locate_sweep(envelope, geometry)
@@ -189,7 +189,7 @@ def find_clip_alarms(
         alarm = stage.check_alarm(buffer, channels)
         if (
             alarm
-            and alarm.heard_frames
+            and alarm.audible_frames
             and (key := (alarm.start_frame, round(alarm.log_odds))) not in reported
         ):
             reported.add(key)

@@ -126,7 +126,7 @@ class AudioSetLabeller:
         known = {name.casefold(): name for name in self._class_names}
         for name in names:
             if name.casefold() not in known:
-                matches = [each for each in known if name.casefold() in each]
+                matches = [known_name for known_name in known if name.casefold() in known_name]
                 matches += get_close_matches(name.casefold(), known, cutoff=0)
                 raise ConfigurationError(
                     f"[classifier] promote: {name!r} of {label!r} is not an AudioSet class;"

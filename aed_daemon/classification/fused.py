@@ -83,12 +83,15 @@ class Stage:
             term_count += len(terms.AUDIOSET_TERMS)
         model_sets = {
             key: ModelSet.from_parameters(
-                parameters, f"{name}_{key}", extractor.load_projection(each).dimension, term_count
+                parameters,
+                f"{name}_{key}",
+                extractor.load_projection(set_condition).dimension,
+                term_count,
             )
-            for key, each in MODEL_SET_CONDITIONS.items()
+            for key, set_condition in MODEL_SET_CONDITIONS.items()
         }
         expected_count = class_count if masks is None else min(len(masks), class_count)
-        if any(len(each.coefficients) != expected_count for each in model_sets.values()):
+        if any(len(model_set.coefficients) != expected_count for model_set in model_sets.values()):
             raise ValueError(f"each `{name}` calibration must have {expected_count} classes")
         return cls(model_sets, masks)
 

@@ -32,7 +32,9 @@ def convert_to_labels(events: Sequence[Event], tracks: Sequence[Track]) -> list[
         directions = _sample_directions(event, offset_s, states)
         return Label(event.onset, offset_s, event.label, directions=directions)
 
-    return [None if each.end_reason in HIDDEN_END_REASONS else build_label(each) for each in events]
+    return [
+        None if event.end_reason in HIDDEN_END_REASONS else build_label(event) for event in events
+    ]
 
 
 def _sample_directions(

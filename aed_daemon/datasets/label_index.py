@@ -39,7 +39,9 @@ def index_labels(root: Path, files: Sequence[Path], recordings: Sequence[Path]) 
         is_metadata = path.parent != root and bool(METADATA_DIRECTORY_PATTERN.fullmatch(top_level))
         is_dataset_level = path.parent == root or is_metadata
         namesakes = recordings_by_stem[_get_stem(path.with_suffix(""))]
-        owners = [each for each in namesakes if is_metadata or each.parent == path.parent]
+        owners = [
+            namesake for namesake in namesakes if is_metadata or namesake.parent == path.parent
+        ]
         # Any other .txt is more likely a README, a list of credits or a system's output.
         may_be_table = path.suffix.lower() != ".txt" or bool(
             re.fullmatch(r"meta|labels|.*selections", path.stem, re.IGNORECASE)
@@ -95,7 +97,11 @@ def _count_shared_directories(directory: PurePath, recording: Path) -> int:
 
 def _select_closest(directory: PurePath, recordings: list[Path]) -> list[Path]:
     counts = [_count_shared_directories(directory, recording) for recording in recordings]
-    return [each for each, count in zip(recordings, counts, strict=True) if count == max(counts)]
+    return [
+        recording
+        for recording, count in zip(recordings, counts, strict=True)
+        if count == max(counts)
+    ]
 
 
 def _resolve_listed_file(
@@ -104,9 +110,17 @@ def _resolve_listed_file(
     listed = PureWindowsPath(file)  # which accepts both kinds of slash
     candidates = _select_closest(listed.parent, recordings_by_stem[_get_stem(listed)])
     if listed.parent.name and not listed.root:  # an absolute path predates a move of the dataset
-        candidates = [each for each in candidates if _count_shared_directories(listed.parent, each)]
-    candidates = [each for each in candidates if each.name == listed.name] or candidates
-    candidates = [each for each in candidates if each.parent == table.parent] or candidates
+        candidates = [
+            candidate
+            for candidate in candidates
+            if _count_shared_directories(listed.parent, candidate)
+        ]
+    candidates = [
+        candidate for candidate in candidates if candidate.name == listed.name
+    ] or candidates
+    candidates = [
+        candidate for candidate in candidates if candidate.parent == table.parent
+    ] or candidates
     if len(candidates) > 1:
         raise InputFileError(
             f"{table} lists {file}, which matches both {candidates[0]} and {candidates[1]};"

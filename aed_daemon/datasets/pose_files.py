@@ -72,13 +72,33 @@ class InputTable:
 def format_inputs(inputs: Iterable[RobotInput]) -> str:
     """Rows for RECORDED_HEADER. The numbers keep every digit, so that a replay is exact."""
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    for each in inputs:
-        if isinstance(each, Pose):
-            cells = [each.time_s, *each.quaternion, each.received_s, "", "", ""]
-            writer.writerow([*cells, *(each.position or ("", "", ""))])
+    for robot_input in inputs:
+        if isinstance(robot_input, Pose):
+            cells = [
+                robot_input.time_s,
+                *robot_input.quaternion,
+                robot_input.received_s,
+                "",
+                "",
+                "",
+            ]
+            writer.writerow([*cells, *(robot_input.position or ("", "", ""))])
         else:
-            time_s, labels = each.received_s, json.dumps(each.labels) if each.labels else ""
-            cells = [time_s, "", "", "", "", time_s, each.kind, each.duration_s, labels]
+            time_s, labels = (
+                robot_input.received_s,
+                json.dumps(robot_input.labels) if robot_input.labels else "",
+            )
+            cells = [
+                time_s,
+                "",
+                "",
+                "",
+                "",
+                time_s,
+                robot_input.kind,
+                robot_input.duration_s,
+                labels,
+            ]
             writer.writerow([*cells, "", "", ""])
     return text.getvalue()
 

@@ -51,7 +51,7 @@ def check_echo(
         fix = "if the robot has a loudspeaker, check --speaker and [array] reference_channels"
         return CheckResult("echo", "warn", detail, fix)
     playing = np.flatnonzero(envelope > max(float(envelope.max()) / 4, CANCELLER.silence_amplitude))
-    audio, references = (each[:, playing[0] : playing[-1] + 1] for each in (audio, references))
+    audio, references = (signal[:, playing[0] : playing[-1] + 1] for signal in (audio, references))
     canceller = EchoCanceller(sample_rate, len(audio), len(references))
     canceller.is_reference_digital = not envelope.all()
     canceller.activate(has_lost_references=False)
@@ -90,5 +90,7 @@ def _measure_best_window(
     """
     size, hop = round(MEASUREMENT_S * sample_rate), round(MEASUREMENT_HOP_S * sample_rate)
     windows = [slice(max(end - size, 0), end) for end in range(stop, min(size, stop) - 1, -hop)]
-    powers = [[float(each[:, w].var(axis=1).mean()) for each in (audio, errors)] for w in windows]
+    powers = [
+        [float(signal[:, w].var(axis=1).mean()) for signal in (audio, errors)] for w in windows
+    ]
     return max((power_to_db(power) - power_to_db(residual), residual) for power, residual in powers)

@@ -73,7 +73,7 @@ class RecentExampleCache:
 
     def _count_bytes(self) -> int:
         examples = [captured.example for captured in self.examples.values()]
-        parts = [part for each in examples for part in (each.audio, each.background)]
+        parts = [part for example in examples for part in (example.audio, example.background)]
         return sum(part.nbytes for part in parts if part is not None)
 
 

@@ -22,16 +22,16 @@ class DetectionSummary:
 
 
 def summarize_outcomes(outcomes: Sequence[Outcome]) -> DetectionSummary:
-    detected = [each for each in outcomes if each.events]
+    detected = [outcome for outcome in outcomes if outcome.events]
     # Inside a run, an event is already open at a reference's onset, and stays so at its offset.
     first = [(x.events[0], x.run[0]) for x in detected if x.reference.onset_s == x.run[0]]
     last = [(x.events[-1], x.run[1]) for x in detected if x.reference.offset_s == x.run[1]]
-    errors_deg = [each.azimuth_error_deg for each in outcomes if each.reference.directions]
+    errors_deg = [outcome.azimuth_error_deg for outcome in outcomes if outcome.reference.directions]
     known_errors_deg = [error_deg for error_deg in errors_deg if error_deg is not None]
     return DetectionSummary(
         references=len(outcomes),
         recall=len(detected) / len(outcomes) if outcomes else None,
-        splits=sum(len(each.events) - 1 for each in detected),
+        splits=sum(len(outcome.events) - 1 for outcome in detected),
         onset_delay_ms=_compute_median_delay_ms((x.onset_message_s, t) for x, t in first),
         update_delay_ms=_compute_median_delay_ms((x.first_update_s, t) for x, t in first),
         event_delay_ms=_compute_median_delay_ms((x.event_message_s, t) for x, t in last),

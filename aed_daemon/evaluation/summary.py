@@ -95,7 +95,9 @@ class Evaluation:
             "misdirected_events": self.misdirected_count,
             "detection": {
                 "overall": asdict(self.detection),
-                "classes": {name: asdict(each) for name, each in self.detection_by_class.items()},
+                "classes": {
+                    name: asdict(summary) for name, summary in self.detection_by_class.items()
+                },
             },
             "tracks": self.tracks and asdict(self.tracks),
             "metrics": {kind: metrics.to_dict() for kind, metrics in self.metrics.items()},
@@ -154,7 +156,9 @@ def summarize_trials(trials: Sequence[Trial], model: Model) -> Evaluation:
         false_alarm_count=false_alarm_count,
         false_alarms_per_hour=3600 * false_alarm_count / recorded_s if recorded_s else None,
         misdirected_count=sum(map(count_misdirected_events, recordings)),
-        detection=summarize_outcomes([x for each in outcomes_by_class.values() for x in each]),
+        detection=summarize_outcomes(
+            [x for class_outcomes in outcomes_by_class.values() for x in class_outcomes]
+        ),
         detection_by_class={
             name: summarize_outcomes(outcomes_by_class[name]) for name in sorted(outcomes_by_class)
         },

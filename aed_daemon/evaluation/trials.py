@@ -98,9 +98,13 @@ def build_predictions(
     messages: Sequence[Message], tracks: Sequence[Track], top_classes: dict[int, dict[int, str]]
 ) -> list[PredictedEvent]:
     """One for each `event` in `messages`. `top_classes` has each microphone's, by event id."""
-    events = [each for each in messages if isinstance(each, Event)]
-    onsets_s = {each.id: each.stream_time for each in messages if isinstance(each, Onset)}
-    first_updates = {each.id: each for each in reversed(messages) if isinstance(each, Update)}
+    events = [message for message in messages if isinstance(message, Event)]
+    onsets_s = {
+        message.id: message.stream_time for message in messages if isinstance(message, Onset)
+    }
+    first_updates = {
+        message.id: message for message in reversed(messages) if isinstance(message, Update)
+    }
     predictions = [
         PredictedEvent(
             label,
@@ -152,7 +156,7 @@ def _process_file(
             read_pose_file(pose_path) if pose_path.exists() else (),
             observe_decision,
         )
-        return [each for each in messages if not isinstance(each, Health)], top_classes
+        return [message for message in messages if not isinstance(message, Health)], top_classes
 
 
 def _get_top_class(scores: dict[str, float]) -> str:

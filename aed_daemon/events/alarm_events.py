@@ -60,7 +60,7 @@ class AlarmEvents:
         # A sound that stopped within a mute may have been the robot's own.
         first_frame = 0 if alarm.label in mute.labels else mute.frames.stop
         buffer = self._registry.frames.buffer
-        start = max(alarm.heard_frames.start, first_frame, buffer.first_frame)
+        start = max(alarm.audible_frames.start, first_frame, buffer.first_frame)
         if alarm.stop_frame - TAIL_FRAMES * (not alarm.is_intermittent) > start:
             is_new = not self._track
             track = self._track or self._take_over_track(alarm, start)

@@ -52,7 +52,9 @@ class DownloadableNetwork:
                     f" {self.path_variable}"
                 )
             return path
-        paths = (each / file_name for each in (get_cache_directory(), *list_state_roots()))
+        paths = (
+            directory / file_name for directory in (get_cache_directory(), *list_state_roots())
+        )
         return next((path for path in paths if os.access(path, os.R_OK)), None)
 
     def require_weights(self, configured_path: str | None) -> Path:

@@ -70,7 +70,9 @@ class AudioSetNetwork:
             if feature_map.shape[2] != next_map.shape[2]
         ]
         pooled = last_map.mean(axis=(0, 1))
-        regions = [_pool_regions(each, padded) for each in stage_maps[-EMBEDDING_STAGE_COUNT:]]
+        regions = [
+            _pool_regions(stage_map, padded) for stage_map in stage_maps[-EMBEDDING_STAGE_COUNT:]
+        ]
         embedding = np.concatenate((*regions, pooled))
         return NetworkOutput(embedding, self.mobilenet.compute_logits(pooled + self.padding_offset))
 

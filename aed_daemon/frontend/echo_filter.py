@@ -134,10 +134,10 @@ class EchoFilter:
         self._update_count += 1
         index = 1 + self._update_count % (FILTER.partition_count - 1)
         weights[:, index] = _constrain(weights[:, index])
-        for each in (0, index):
-            interval_s = FILTER.block_s * (FILTER.partition_count - 1 if each else 1)
-            energy = compute_power(weights[is_valid, each]).mean(axis=0)
-            variances[each] += db_to_power(FILTER.drift_db) * interval_s * energy
+        for position in (0, index):
+            interval_s = FILTER.block_s * (FILTER.partition_count - 1 if position else 1)
+            energy = compute_power(weights[is_valid, position]).mean(axis=0)
+            variances[position] += db_to_power(FILTER.drift_db) * interval_s * energy
         return error_spectra, expected_psd
 
     def advance_block(self) -> None:

@@ -182,7 +182,7 @@ class Health(Message):
 MESSAGE_TYPES: dict[str, type[Message]] = {
     cls.type: cls for cls in (Onset, Update, Event, Track, Health)
 }
-_FIELD_NAMES = {cls: [each.name for each in fields(cls)] for cls in MESSAGE_TYPES.values()}
+_FIELD_NAMES = {cls: [field.name for field in fields(cls)] for cls in MESSAGE_TYPES.values()}
 MessageT = TypeVar("MessageT", bound=Message)
 
 

@@ -206,15 +206,15 @@ class EventAudioService:
         if not self.server.has_subscribers:
             return
         daemon, now_s = self._daemon, self._daemon.pipeline.stream_time
-        streams = [each for each in self._streams.values() if each.due_s <= now_s]
+        streams = [stream for stream in self._streams.values() if stream.due_s <= now_s]
         streams = [
-            each
-            for each in streams
-            if each.update and may_stream(each.update, daemon.settings.ignore, daemon.model)
+            stream
+            for stream in streams
+            if stream.update and may_stream(stream.update, daemon.settings.ignore, daemon.model)
         ]
         if not streams:
             return
-        stream = min(streams, key=lambda each: each.due_s)
+        stream = min(streams, key=lambda job: job.due_s)
         assert stream.update
         lag_s = max(daemon.lag_s, daemon.analysis_lag_s) if daemon.source.is_live else 0
         if self._queued_bytes or lag_s > daemon.settings.limits.streaming_lag_s:

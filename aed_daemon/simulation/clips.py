@@ -39,7 +39,9 @@ def read_clips(
         if isinstance(source, LabelledRecording) and not source.labels:
             continue
         # The parts of a long sound have one origin, and only the first of them is a clip.
-        examples = {each.origin: each for each in read_sources([source], settings).examples[::-1]}
+        examples = {
+            example.origin: example for example in read_sources([source], settings).examples[::-1]
+        }
         for example in reversed(examples.values()):
             span = find_loudest_span(example.audio, example.sample_rate)
             waveform = _convert_waveform(example.audio[:, span], example.sample_rate, settings)

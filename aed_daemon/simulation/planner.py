@@ -82,7 +82,9 @@ class Walk:
             (self.compute_azimuths_deg(times_s) - self.centre.azimuth_deg) / WALK_STEP_DEG
         )
         azimuths_deg = wrap_degrees(self.centre.azimuth_deg + WALK_STEP_DEG * steps).round(1)
-        return tuple(self.centre._replace(azimuth_deg=each) for each in azimuths_deg.tolist())
+        return tuple(
+            self.centre._replace(azimuth_deg=azimuth_deg) for azimuth_deg in azimuths_deg.tolist()
+        )
 
 
 class ScenePlanner:

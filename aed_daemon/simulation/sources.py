@@ -30,7 +30,9 @@ class SoundSource:
 
     @property
     def label(self) -> Label:
-        directions = (LabelDirection(each.azimuth_deg, each.elevation_deg) for each in self.path)
+        directions = (
+            LabelDirection(position.azimuth_deg, position.elevation_deg) for position in self.path
+        )
         return Label(self.onset_s, self.offset_s, self.name, directions=tuple(directions))
 
     def render_image(self) -> FloatArray:

@@ -119,7 +119,7 @@ class DirectionScorer:
                 bins[cells],
                 vectors[cells],
                 best[cells],
-                similarities[cells],
+                rings[cells],
                 self._elevations_deg,
             )
             for cells in starmap(slice, pairwise(bounds))

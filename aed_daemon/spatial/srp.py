@@ -94,14 +94,16 @@ def find_srp_peak(
     if rotation or prior_azimuth_deg is None:
         groups, group_frames = _group_frames(direct, segment.stft.count_frames(GROUP_S))
     covariances = direct.compute_covariances(STEERING_ERROR, [slice(None), *groups])
-    parts = (_SteeredResponsePower(each, geometry, bin_hz) for each in covariances)  # on demand
+    parts = (
+        _SteeredResponsePower(covariance, geometry, bin_hz) for covariance in covariances
+    )  # on demand
     srp: _SteeredResponsePower | _TurningSrp = next(parts)
     searched = _select_sector(geometry, prior_azimuth_deg)
     power = srp.evaluate_grid()
     if rotation:
         if min(rotation.find_step_frames(MIN_TURN_DEG), default=math.inf) < group_frames[-1]:
             srp = _TurningSrp(
-                list(parts), [rotation.get_rotation(each) for each in group_frames], geometry
+                list(parts), [rotation.get_rotation(frame) for frame in group_frames], geometry
             )
     elif prior_azimuth_deg is None and geometry.resolves_azimuth:
         peak = geometry.grid_directions[power.argmax()]
@@ -152,15 +154,19 @@ def _estimate_turn(
     if abs(wrap_degrees(float(RING_DEG[first.evaluate_directions(ring).argmax()]))) < MIN_DRIFT_DEG:
         return None
     responses = [first, *parts]
-    sums = np.array([each.sum_correlations(ring) for each in responses])  # (groups, ring)
+    sums = np.array([response.sum_correlations(ring) for response in responses])  # (groups, ring)
     shifts = np.rint(TURN_RATES_DEG_S[:, None] * times_s / RING_STEP_DEG).astype(int)
     indices = (shifts[:, :, None] + np.arange(len(ring))) % len(ring)
     paths = sums[np.arange(len(sums))[:, None], indices].sum(axis=1)  # (rates, ring)
-    scores = _compute_power_ratio(paths, sum(each.auto_power for each in responses)).max(axis=1)
+    scores = _compute_power_ratio(paths, sum(response.auto_power for response in responses)).max(
+        axis=1
+    )
     if scores.max() < MIN_TURN_GAIN * scores[TURN_RATES_DEG_S == 0].item():
         return None
     angles_deg = TURN_RATES_DEG_S[scores.argmax()] * times_s
-    return _TurningSrp(responses, [make_yaw_rotation(each).T for each in angles_deg], geometry)
+    return _TurningSrp(
+        responses, [make_yaw_rotation(angle_deg).T for angle_deg in angles_deg], geometry
+    )
 
 
 def _compute_power_ratio(sums: ComplexArray, auto_power: complex = 0) -> FloatArray:
@@ -230,4 +236,6 @@ class _TurningSrp:
 
     def _sum_correlations(self, directions: FloatArray) -> ComplexArray:
         pairs = zip(self.parts, self.rotations, strict=True)
-        return np.asarray(sum(part.sum_correlations(directions @ each) for part, each in pairs))
+        return np.asarray(
+            sum(part.sum_correlations(directions @ rotation) for part, rotation in pairs)
+        )

@@ -50,7 +50,9 @@ class Augmenter:
     ) -> Self:
         noises = transforms.build_noise_bank(noise, rng)
         synthetic = (*transforms.generate_synthetic_talkers(), *noises[-6:])
-        competitors: list[tuple[str | None, MonoSignal]] = [(None, each) for each in synthetic]
+        competitors: list[tuple[str | None, MonoSignal]] = [
+            (None, example) for example in synthetic
+        ]
         for index in rng.permutation(len(examples))[:COMPETITOR_EXAMPLE_COUNT].tolist():
             example = examples[index]
             looped = MonoSignal.from_loop(example.audio[0], example.sample_rate)
@@ -104,6 +106,9 @@ class Augmenter:
             for range_s in (FIRST_UPDATE_RANGE_S, SECOND_UPDATE_RANGE_S)
         )
         return [
-            *(each.to_segment() for each in (clear, noisy, separated, truncated, weak, faint)),
+            *(
+                variant.to_segment()
+                for variant in (clear, noisy, separated, truncated, weak, faint)
+            ),
             *(burst.slice_frames(0, stop).to_segment(is_complete=False) for stop in prefix_lengths),
         ]

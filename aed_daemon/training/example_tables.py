@@ -58,9 +58,9 @@ def build_feature_table(
     base: TrainingBase,
 ) -> FeatureTable:
     """Each of `rows` has an index into `targets` and `folds`. They share one condition."""
-    example_ids, features = np.array([index for index, _ in rows]), [each for _, each in rows]
+    example_ids, features = np.array([index for index, _ in rows]), [row for _, row in rows]
     projection = base.extractor.load_projection(features[0].condition)
-    vectors = projection.project_vectors(np.array([each.embedding for each in features]))
+    vectors = projection.project_vectors(np.array([feature.embedding for feature in features]))
     row_targets, probabilities = np.take(targets, example_ids), np.zeros(len(rows), np.float32)
     if stage := base.bundled_stage:
         for row in np.flatnonzero(row_targets < stage.class_count).tolist():
@@ -68,10 +68,10 @@ def build_feature_table(
             probabilities[row] = shares[row_targets[row]]
     return FeatureTable(
         vectors,
-        np.array([each.channel_vectors[0] for each in features]),
-        np.array([each.snr_db for each in features]),
-        np.array([each.duration_s for each in features]),
-        np.array([each.is_impulsive for each in features]),
+        np.array([feature.channel_vectors[0] for feature in features]),
+        np.array([feature.snr_db for feature in features]),
+        np.array([feature.duration_s for feature in features]),
+        np.array([feature.is_impulsive for feature in features]),
         row_targets,
         example_ids,
         np.take(folds, example_ids),

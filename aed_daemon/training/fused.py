@@ -75,7 +75,10 @@ class ConditionFit:
 def _estimate_accuracies(table: FeatureTable, probabilities: FloatArray) -> dict[int, float]:
     """By target: the fraction of its rows whose own class has enough probability for a label."""
     is_correct, targets = probabilities >= MIN_CONFIDENCE, table.targets
-    return {int(each): float(is_correct[targets == each].mean()) for each in np.unique(targets)}
+    return {
+        int(class_index): float(is_correct[targets == class_index].mean())
+        for class_index in np.unique(targets)
+    }
 
 
 def fit_classifier(
@@ -100,7 +103,10 @@ def fit_tables(
         table = subsample_rows(FeatureTable.concatenate_tables(parts))
         example_arrays |= table.to_arrays(f"examples_{name}")
         fits[name] = fit_condition(name, table, classes, bundled_classes, references[name])
-    model_sets = {name: fits[each].model_sets[name] for name, each in MODEL_SET_CONDITIONS.items()}
+    model_sets = {
+        name: fits[set_condition].model_sets[name]
+        for name, set_condition in MODEL_SET_CONDITIONS.items()
+    }
     stages = {TAUGHT: Stage(model_sets)} | ({BUNDLED: stage} if stage else {})
     parameters = FusedClassifier(base.extractor, stages, len(classes)).to_parameters()
     base_metadata = context.base_model.parameters.metadata if context.base_model else {}
@@ -119,7 +125,11 @@ def fit_tables(
             {**parameters.arrays, **example_arrays}, {**base_metadata, **parameters.metadata}
         ),
         fits[FULL].get_example_probabilities(len(context.examples), len(classes)),
-        {classes[each]: (before[each], after[each]) for each in before if each < len(classes)},
+        {
+            classes[class_index]: (before[class_index], after[class_index])
+            for class_index in before
+            if class_index < len(classes)
+        },
     )
 
 
@@ -144,7 +154,9 @@ def fit_condition(
     components = np.concatenate((components, reference_components))
 
     model_sets, candidates, presence = {}, np.zeros(1, int), np.zeros(1)
-    for name in (name for name, each in MODEL_SET_CONDITIONS.items() if each == condition):
+    for name in (
+        name for name, set_condition in MODEL_SET_CONDITIONS.items() if set_condition == condition
+    ):
         data = ModelSetData(name, table, components, len(classes), has_reference_gmms=name != EARLY)
         scores = data.cross_validate(CANDIDATE_COUNT)
         priors = EARLY_PRIORS if name == EARLY else PRIORS

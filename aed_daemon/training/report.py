@@ -70,8 +70,12 @@ class TrainingReport:
                 for pair in self.confusions
             ],
             "changes": [
-                {"name": each.name, "before": each.accuracy_before, "after": each.accuracy_after}
-                for each in self.changes
+                {
+                    "name": change.name,
+                    "before": change.accuracy_before,
+                    "after": change.accuracy_after,
+                }
+                for change in self.changes
             ],
             "short": self.underrepresented,
             "suspects": [
@@ -90,9 +94,9 @@ class TrainingReport:
         return [
             *self._format_changes(),
             *(
-                f"{each.true_class} was taken for {each.predicted_class} {each.count} times:"
+                f"{pair.true_class} was taken for {pair.predicted_class} {pair.count} times:"
                 " add examples of both, or merge them."
-                for each in self.confusions
+                for pair in self.confusions
             ),
             *(
                 f"{name} has only {count} different examples:"
@@ -100,19 +104,20 @@ class TrainingReport:
                 for name, count in self.underrepresented.items()
             ),
             *(
-                f"{each.origin} is labelled {each.label} but sounds like {each.predicted_class}"
-                f" ({each.probability:.2f}): listen to it."
-                for each in self.suspects
+                f"{clip.origin} is labelled {clip.label} but sounds like {clip.predicted_class}"
+                f" ({clip.probability:.2f}): listen to it."
+                for clip in self.suspects
             ),
         ]
 
     def _format_changes(self) -> list[str]:
         """The largest loss first."""
         lines = [
-            f"{each.name} {'loses' if difference < 0 else 'gains'} accuracy:"
-            f" {each.accuracy_before:.0%} before, {each.accuracy_after:.0%} now."
-            for each in sorted(self.changes, key=lambda x: x.accuracy_after - x.accuracy_before)
-            if abs(difference := each.accuracy_after - each.accuracy_before) >= MIN_REPORTED_CHANGE
+            f"{change.name} {'loses' if difference < 0 else 'gains'} accuracy:"
+            f" {change.accuracy_before:.0%} before, {change.accuracy_after:.0%} now."
+            for change in sorted(self.changes, key=lambda x: x.accuracy_after - x.accuracy_before)
+            if abs(difference := change.accuracy_after - change.accuracy_before)
+            >= MIN_REPORTED_CHANGE
         ]
         if unchanged_count := len(self.changes) - len(lines):
             lines.append(
@@ -144,7 +149,8 @@ def build_training_report(
     return TrainingReport(
         accuracy=float(np.mean(predictions == targets)),
         classes=[
-            ClassResult(names[each], sizes[each], pairs[each, each]) for each in trained_classes
+            ClassResult(names[class_index], sizes[class_index], pairs[class_index, class_index])
+            for class_index in trained_classes
         ],
         confusions=[
             ConfusedPair(names[target], names[prediction], count)
@@ -152,9 +158,9 @@ def build_training_report(
             if target != prediction and count >= max(2, MIN_CONFUSION_FRACTION * sizes[target])
         ],
         underrepresented={
-            names[each]: counts[names[each]]
-            for each in trained_classes
-            if counts[names[each]] < RECOMMENDED_EXAMPLE_COUNT
+            names[class_index]: counts[names[class_index]]
+            for class_index in trained_classes
+            if counts[names[class_index]] < RECOMMENDED_EXAMPLE_COUNT
         },
         suspects=sorted(suspects.values(), key=lambda suspect: -suspect.probability),
         changes=[ClassChange(name, *pair) for name, pair in fit.accuracy_changes.items()],

@@ -97,7 +97,7 @@ def generate_synthetic_talkers() -> tuple[MonoSignal, ...]:
 def build_noise_bank(recordings: Sequence[Recording], rng: RandomGenerator) -> list[MonoSignal]:
     """Synthetic noise, and as many excerpts of `recordings`, if there are any."""
     noise_bank = list(generate_synthetic_noises())
-    channels = [(row, each.sample_rate) for each in recordings for row in each.audio]
+    channels = [(row, recording.sample_rate) for recording in recordings for row in recording.audio]
     for index in rng.permutation(max(RECORDED_NOISE_COUNT, len(channels)))[:RECORDED_NOISE_COUNT]:
         if channels:
             row, sample_rate = channels[index % len(channels)]

@@ -44,14 +44,14 @@ def replay_scene(audio, model):
 
 def list_alarm_decisions(audio):
     outputs = Pipeline(MONO_SETTINGS, SAMPLE_RATE, 1).process_block(audio)
-    known = [each for each in outputs if isinstance(each, Decision) and each.known_sound]
+    known = [output for output in outputs if isinstance(output, Decision) and output.known_sound]
     return [decision for decision in known if decision.known_sound.alarm_evidence]
 
 
 def test_network_vetoes_a_tune_in_every_message():
     audio = render_scene(synthesize_faint_notes())
     assert list_alarm_decisions(audio)[0].known_sound.alarm_evidence[0].log_odds > 0
-    assert {each.label for each in replay_scene(audio, MusicModel())} <= {"music", "unknown"}
+    assert {message.label for message in replay_scene(audio, MusicModel())} <= {"music", "unknown"}
 
 
 def test_overloaded_analysis_reports_only_a_clear_alarm():
@@ -77,7 +77,7 @@ def taught_model():
 
 def test_taught_class_overrules_the_pattern(taught_model):
     audio = render_scene(synthesize_keyed_tone(TIMER_CADENCE_S, 12, 3000, SAMPLE_RATE))
-    assert "smoke_alarm" in {each.label for each in replay_scene(audio, load_model(None))}
+    assert "smoke_alarm" in {message.label for message in replay_scene(audio, load_model(None))}
     messages = replay_scene(audio, taught_model)
     assert "smoke_alarm" not in {message.label for message in messages}
     events = [message for message in messages if message.type == "event"]

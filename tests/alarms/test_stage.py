@@ -41,7 +41,9 @@ def render_sound(tone, onset_s, total_s, level_db=-30):
 
 
 def select_messages(messages, message_type, label="smoke_alarm"):
-    return [each for each in messages if each.type == message_type and each.label == label]
+    return [
+        message for message in messages if message.type == message_type and message.label == label
+    ]
 
 
 def assert_protocol_holds(messages):
@@ -57,7 +59,7 @@ def assert_protocol_holds(messages):
         assert types == ["onset", *["update"] * (len(types) - 2), "event"]
     for states in states_by_track.values():
         assert states == [*[True] * (len(states) - 1), False]
-    assert all(each.offset > each.onset for each in messages if each.type == "event")
+    assert all(message.offset > message.onset for message in messages if message.type == "event")
 
 
 def run_with_command(audio, time_s, apply_command):
@@ -96,11 +98,11 @@ def test_alarm_is_one_track_with_consecutive_events(
     assert (events[0].onset, events[-1].offset) == pytest.approx((2, offset_s), abs=0.1)
     assert [event.end_reason for event in events] == [*["continued"] * (len(events) - 1), "ended"]
     assert all(first.offset == second.onset for first, second in pairwise(events))
-    assert len({each.track_id for each in events + tracks}) == 1
+    assert len({message.track_id for message in events + tracks}) == 1
     assert max(np.diff([track.stream_time for track in tracks])) < 1.01
     assert 0 < tracks[-1].stream_time - offset_s < max_end_delay_s
     expected_azimuth = pytest.approx(70, abs=5) if settings is GEOMETRY_SETTINGS else None
-    assert all(each.azimuth_deg == expected_azimuth for each in events + tracks)
+    assert all(message.azimuth_deg == expected_azimuth for message in events + tracks)
     # Once it is recognized, nothing else reports the same sound.
     for message in messages[messages.index(events[0]) :]:
         is_other = message.type in ("event", "update", "track") and message.label != label
@@ -125,7 +127,9 @@ def test_other_sounds_are_reported_during_an_alarm(settings):
     audio = add_source(render_alarm("three_pulse"), 13.3, burst, -100, sample_rate=SAMPLE_RATE)
     messages = detect_messages(audio, settings, SAMPLE_RATE)
     assert_protocol_holds(messages)
-    [event] = [each for each in select_messages(messages, "event", "unknown") if each.onset > 9]
+    [event] = [
+        message for message in select_messages(messages, "event", "unknown") if message.onset > 9
+    ]
     assert (event.onset, event.end_reason) == (pytest.approx(13.3, abs=0.05), "ended")
     assert event.track_id != select_messages(messages, "track")[0].track_id
 
@@ -136,7 +140,9 @@ def test_sweep_is_one_track_with_a_direction():
     assert_protocol_holds(messages)
     events = select_messages(messages, "event")
     assert {event.track_id for event in events} == {1}
-    assert not [each for each in select_messages(messages, "event", "unknown") if each.onset > 8]
+    assert not [
+        message for message in select_messages(messages, "event", "unknown") if message.onset > 8
+    ]
     assert (events[0].onset, events[-1].offset) == pytest.approx((2, 12), abs=0.1)
     assert all(event.azimuth_deg == pytest.approx(70, abs=5) for event in events)
 
@@ -148,7 +154,9 @@ def test_harmonics_count_towards_the_level_and_give_no_events(name):
         for order, gain in {3: 0.3, 4: 0.5, 5: 0.6, 6: 0.5, 7: 0.2}.items()
     ]
     messages = detect_messages(render_sound(sum(partials), 2, 21, -20), MONO_SETTINGS, SAMPLE_RATE)
-    events = [each for each in messages if each.type == "event" and each.stream_time > 10]
+    events = [
+        message for message in messages if message.type == "event" and message.stream_time > 10
+    ]
     assert len({event.label for event in events} - {"unknown"}) == 1
     assert "unknown" not in {event.label for event in events}
     assert all(event.snr_db > 8 and event.level_db > -36 for event in events)
@@ -170,12 +178,16 @@ def test_bursts_far_apart_are_one_track_with_an_event_each(cadence_s, label, ons
     assert_protocol_holds(messages)
     events, tracks = (select_messages(messages, kind, label) for kind in ("event", "track"))
     assert [event.onset for event in events] == pytest.approx(onsets_s, abs=0.1)
-    assert len({each.track_id for each in events + tracks}) == 1
+    assert len({message.track_id for message in events + tracks}) == 1
     assert max(np.diff([track.stream_time for track in tracks])) < 1.01
     # The other sound's onset does not wait, and later bursts give no second event.
-    [onset] = [each for each in messages if each.type == "onset" and 69 < each.onset < 71]
+    [onset] = [
+        message for message in messages if message.type == "onset" and 69 < message.onset < 71
+    ]
     assert onset.stream_time < 70.1
-    assert [each for each in messages if each.type == "event" and each.onset > 100] == events[-1:]
+    assert [
+        message for message in messages if message.type == "event" and message.onset > 100
+    ] == events[-1:]
 
 
 def test_messages_do_not_depend_on_the_block_size():
@@ -207,11 +219,15 @@ def test_threshold_above_the_confidence_turns_recognition_off():
     classifier = ClassifierSettings(thresholds={"smoke_alarm": 1})
     settings = Settings(array=MONO_SETTINGS.array, classifier=classifier)
     messages = detect_messages(render_alarm("three_pulse"), settings, SAMPLE_RATE)
-    assert {each.label for each in messages if each.type in ("event", "track")} == {"unknown"}
+    assert {message.label for message in messages if message.type in ("event", "track")} == {
+        "unknown"
+    }
 
 
 def test_gap_ends_the_event_and_keeps_the_track():
-    messages = run_with_command(render_alarm("rapid"), 9.5, lambda each: each.process_gap(4000))
+    messages = run_with_command(
+        render_alarm("rapid"), 9.5, lambda pipeline: pipeline.process_gap(4000)
+    )
     reasons = [event.end_reason for event in select_messages(messages, "event")]
     assert reasons[:3] == ["continued", "gap", "continued"]
     assert len({track.track_id for track in select_messages(messages, "track")}) == 1
@@ -220,13 +236,15 @@ def test_gap_ends_the_event_and_keeps_the_track():
 def test_reload_does_not_interrupt_an_alarm():
     settings = Settings(array=MONO_SETTINGS.array, detector=DetectorSettings(sensitivity=0.3))
     audio = render_alarm("three_pulse")
-    messages = run_with_command(audio, 10.2, lambda each: each.apply_settings(settings, None))
+    messages = run_with_command(
+        audio, 10.2, lambda pipeline: pipeline.apply_settings(settings, None)
+    )
     expected = run_with_command(audio, 10.2, lambda _: None)
     assert select_messages(messages, "track") == select_messages(expected, "track")
 
 
 def test_mute_suspends_the_events_and_keeps_the_track():
-    messages = run_with_command(render_alarm("rapid"), 9.5, lambda each: each.set_muted(3))
+    messages = run_with_command(render_alarm("rapid"), 9.5, lambda pipeline: pipeline.set_muted(3))
     first, muted, resumed, *_ = select_messages(messages, "event")
     assert (first.end_reason, muted.end_reason) == ("continued", "muted")
     assert resumed.onset == pytest.approx(12.5, abs=0.05)
@@ -234,7 +252,9 @@ def test_mute_suspends_the_events_and_keeps_the_track():
 
 
 def test_alarm_sound_within_a_mute_is_not_reported():
-    messages = run_with_command(render_alarm("rapid"), 1.5, lambda each: each.set_muted(15.5))
+    messages = run_with_command(
+        render_alarm("rapid"), 1.5, lambda pipeline: pipeline.set_muted(15.5)
+    )
     assert not select_messages(messages, "event") + select_messages(messages, "track")
 
 
@@ -250,7 +270,9 @@ def test_poses_give_a_world_direction():
 
 def test_mute_that_lists_the_label_does_not_interrupt_an_alarm():
     audio = render_alarm("rapid")
-    messages = run_with_command(audio, 1.5, lambda each: each.set_muted(30, ("smoke_alarm",)))
+    messages = run_with_command(
+        audio, 1.5, lambda pipeline: pipeline.set_muted(30, ("smoke_alarm",))
+    )
     events = select_messages(messages, "event")
     # The last pulse is cut to 80 ms, which may be too short to count.
     assert (events[0].onset, events[-1].offset) == pytest.approx((2, 16.6), abs=0.2)

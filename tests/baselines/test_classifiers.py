@@ -34,7 +34,9 @@ def test_accuracy_is_gain_invariant(classifier):
 @for_each_baseline
 @pytest.mark.parametrize("sample_rate", [16_000, 44_100])
 def test_a_model_of_mono_clips_runs_on_an_array_at_another_rate(classifier, sample_rate):
-    on_array = [resample_example(each, sample_rate) for each in make_test_examples(channel_count=6)]
+    on_array = [
+        resample_example(example, sample_rate) for example in make_test_examples(channel_count=6)
+    ]
     assert measure_accuracy(get_trained_model(classifier, channel_count=1), on_array) >= 8 / 9
 
 
@@ -110,10 +112,16 @@ def test_preclassification_selects_gmms_except_for_short_incomplete_segments():
 
 
 def test_tmed_gmm_early_prediction_is_trained_on_prefixes():
-    openings = [(each, each.audio[:, : int(0.17 * SAMPLE_RATE)]) for each in make_test_examples()]
-    for each, audio in openings:
-        segment = build_clip_segment(audio, SAMPLE_RATE, each.background, is_complete=False)
-        assert get_trained_model("tmed-gmm").classify_segment(segment).label == each.label
+    openings = [
+        (example, example.audio[:, : int(0.17 * SAMPLE_RATE)]) for example in make_test_examples()
+    ]
+    for opening_settings, audio in openings:
+        segment = build_clip_segment(
+            audio, SAMPLE_RATE, opening_settings.background, is_complete=False
+        )
+        assert (
+            get_trained_model("tmed-gmm").classify_segment(segment).label == opening_settings.label
+        )
 
 
 def test_window_histograms_are_equations_5_to_7(rng):

@@ -17,12 +17,14 @@ def test_scores_equal_scikit_learns_in_a_bank_of_mixed_sizes(rng):
     ]
     bank = DiagonalGmmBank.concatenate_banks(
         [
-            DiagonalGmmBank(each.weights_[None], each.means_[None], each.covariances_[None])
-            for each in fitted
+            DiagonalGmmBank(
+                mixture.weights_[None], mixture.means_[None], mixture.covariances_[None]
+            )
+            for mixture in fitted
         ]
     )
     vectors = rng.normal(3, 5, (40, 20))
-    expected = np.transpose([each.score_samples(vectors) for each in fitted])
+    expected = np.transpose([mixture.score_samples(vectors) for mixture in fitted])
     np.testing.assert_allclose(bank.compute_log_likelihoods(vectors), expected, rtol=1e-5)
 
 

@@ -31,7 +31,7 @@ def detect_sound_messages(blocks, model=None):
 def test_sliding_window_detects_and_classifies_events():
     made = render_quiet_scene(3, 2)
     measured = detect_sound_messages([made.audio[:, :2]])
-    assert [each.type for each in measured] == ["onset", "update", "event"] * len(made.events)
+    assert [message.type for message in measured] == ["onset", "update", "event"] * len(made.events)
     for event, true in zip(measured[2::3], made.events, strict=True):
         assert event.label == true.label.name
         assert event.onset == pytest.approx(true.label.onset_s, abs=0.2)
@@ -53,10 +53,14 @@ def test_majority_filter_requires_minimum_vote_count():
 def test_a_long_sound_gives_consecutive_events():
     mixer = make_test_examples()[2].audio.T[SAMPLE_RATE // 2 : SAMPLE_RATE]
     events = [
-        each for each in detect_sound_messages([np.tile(mixer, (28, 1))]) if each.type == "event"
+        message
+        for message in detect_sound_messages([np.tile(mixer, (28, 1))])
+        if message.type == "event"
     ]
-    assert [each.end_reason for each in events] == ["continued", "continued", "ended"]
-    assert all(each.label == "mixer" and each.offset - each.onset <= MAX_EVENT_S for each in events)
+    assert [event.end_reason for event in events] == ["continued", "continued", "ended"]
+    assert all(
+        event.label == "mixer" and event.offset - event.onset <= MAX_EVENT_S for event in events
+    )
     assert events[1].onset == events[0].offset
 
 
@@ -89,7 +93,7 @@ def test_interruption_closes_event_and_detection_resumes(reason):
         if isinstance(decision, Decision) and decision.kind == "event"
     ]
     assert (events[2].label, events[2].end_reason) == ("mixer", reason)
-    assert {"cup", "door_opening"} <= {each.label for each in events[3:]}
+    assert {"cup", "door_opening"} <= {event.label for event in events[3:]}
 
 
 def test_another_classifier_is_refused_with_the_fix():

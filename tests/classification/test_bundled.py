@@ -68,7 +68,7 @@ def test_added_class_is_recognized_and_every_other_class_is_reported(model):
 
 
 def test_bundled_class_learns_a_sound_that_is_unlike_its_examples(model):
-    mixers = [replace(each, label="cat") for each in make_examples(8, 1, ("mixer",))]
+    mixers = [replace(example, label="cat") for example in make_examples(8, 1, ("mixer",))]
     assert measure_accuracy(model, mixers[5:]) == 0
     assert measure_accuracy(add_examples(mixers[:5], model).model, mixers[5:]) == 1
 

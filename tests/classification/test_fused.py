@@ -48,15 +48,15 @@ def make_class_examples(name, rounds, seed):
 
 def predict_labels(model, examples, **settings):
     return [
-        model.classify_segment(each.to_segment(), ClassifierSettings(**settings)).label
-        for each in examples
+        model.classify_segment(example.to_segment(), ClassifierSettings(**settings)).label
+        for example in examples
     ]
 
 
 def test_five_examples_per_class_give_labels_in_fan_noise_within_200_ms():
     scene = render_fan_scene()
     messages = list(process_recording([scene.audio], SAMPLE_RATE, 6, Settings(), get_fused_model()))
-    names = [each.label.name for each in scene.events]
+    names = [event.label.name for event in scene.events]
     assert [m.label for m in messages if m.type == "event"] == names
     first = {m.id: m for m in reversed(messages) if m.type in ("update", "event")}
     first_messages = sorted(first.values(), key=lambda message: message.onset)
@@ -67,7 +67,9 @@ def test_five_examples_per_class_give_labels_in_fan_noise_within_200_ms():
 @pytest.mark.parametrize("channels", [1, 6])
 @pytest.mark.parametrize("sample_rate", [16_000, 44_100])
 def test_model_generalizes_to_other_sample_rates_and_arrays(channels, sample_rate):
-    test_examples = [resample_example(each, sample_rate) for each in make_test_examples(channels)]
+    test_examples = [
+        resample_example(example, sample_rate) for example in make_test_examples(channels)
+    ]
     assert measure_accuracy(get_fused_model(), test_examples) == 1
 
 
@@ -78,9 +80,11 @@ def test_a_dead_or_noisy_channel_changes_no_label(level, rng):
 
     test_examples = [
         replace(
-            each, audio=corrupt_channel(each.audio), background=corrupt_channel(each.background)
+            example,
+            audio=corrupt_channel(example.audio),
+            background=corrupt_channel(example.background),
         )
-        for each in make_test_examples(6)
+        for example in make_test_examples(6)
     ]
     assert measure_accuracy(get_fused_model(), test_examples) == 1
 
@@ -90,7 +94,7 @@ def test_out_of_set_sounds_are_unknown_unless_rejection_is_disabled():
     assert predict_labels(model, out_of_set).count("unknown") >= 10
     assert "unknown" not in predict_labels(model, out_of_set, unknown=False)
     known_scores, out_of_set_scores = (
-        [model.classify_segment(each.to_segment()).open_set_score for each in examples]
+        [model.classify_segment(example.to_segment()).open_set_score for example in examples]
         for examples in (make_test_examples(), out_of_set)
     )
     assert max(known_scores) < 0.1 < min(out_of_set_scores)
@@ -139,23 +143,28 @@ def test_class_and_ignore_examples_are_added_without_original_audio(tmp_path):
     get_fused_model().save(tmp_path / "base.aed")
     mixed = make_examples(3, 4, ("speech", "door_closing"))
     new_examples = make_class_examples("spoon", 5, 4) + [
-        replace(each, label="ignore") for each in mixed
+        replace(example, label="ignore") for example in mixed
     ]
     extended = train_model(new_examples, base_model=load_model(tmp_path / "base.aed")).model
     assert (
         measure_accuracy(extended, make_test_examples() + make_class_examples("spoon", 3, 6)) == 1
     )
     ignored_examples = make_examples(2, 6, ("speech", "door_closing"))
-    assert all(extended.classify_segment(each.to_segment()).ignored for each in ignored_examples)
+    assert all(
+        extended.classify_segment(example.to_segment()).ignored for example in ignored_examples
+    )
 
 
 def test_confidence_is_low_between_classes_that_do_not_differ():
     cups = make_class_examples("cup", 12, 1)
-    halves = [replace(each, label="ab"[index % 2]) for index, each in enumerate(cups)]
+    halves = [replace(example, label="ab"[index % 2]) for index, example in enumerate(cups)]
     confused = train_model(halves).model
-    segments = [each.to_segment() for each in make_class_examples("cup", 6, 2)]
-    assert np.mean([confused.classify_segment(each).confidence for each in segments]) < 0.75
-    assert np.mean([get_fused_model().classify_segment(each).confidence for each in segments]) > 0.9
+    segments = [example.to_segment() for example in make_class_examples("cup", 6, 2)]
+    assert np.mean([confused.classify_segment(segment).confidence for segment in segments]) < 0.75
+    assert (
+        np.mean([get_fused_model().classify_segment(segment).confidence for segment in segments])
+        > 0.9
+    )
 
 
 def test_recorded_noise_joins_the_augmentation(rng):
@@ -175,7 +184,7 @@ def test_gmm_scores_follow_from_the_shrunk_pooled_covariance(rng):
     probes, root = rng.standard_normal((10, 6)), np.linalg.inv(sqrtm(covariance))
     expected = 1 - cdist(probes @ root, means @ root, "cosine")
     assert gmm.compute_similarities(probes) == pytest.approx(expected, abs=1e-4)
-    densities = np.array([multivariate_normal(each, covariance).logpdf(probes) for each in means])
+    densities = np.array([multivariate_normal(mean, covariance).logpdf(probes) for mean in means])
     actual = np.diff(gmm.compute_log_likelihoods(probes))
     assert actual == pytest.approx(np.diff(densities.T), abs=1e-3)
 
@@ -200,9 +209,11 @@ def test_preclassification_selects_the_model_set():
 
 
 def test_report_shows_what_a_conflicting_lesson_costs_an_existing_class():
-    more_cups = [replace(each, label="mug") for each in make_class_examples("cup", 5, 8)]
+    more_cups = [replace(example, label="mug") for example in make_class_examples("cup", 5, 8)]
     report = train_model(more_cups, base_model=get_fused_model()).report
-    losses = {each.name: each.accuracy_before - each.accuracy_after for each in report.changes}
+    losses = {
+        change.name: change.accuracy_before - change.accuracy_after for change in report.changes
+    }
     assert losses.pop("cup") > 0.3
     assert len(losses) == 2 and max(losses.values()) < 0.15
     assert report.format_advice()[0].startswith("cup loses accuracy")

@@ -95,7 +95,7 @@ def test_a_failed_write_leaves_the_old_model(tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", raise_disk_full)
     with pytest.raises(UserError, match="No space left"):
         load_model(RELEASE_DIRECTORY / "bosf.aed").save(path)
-    assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 
 def test_non_regular_file_is_rejected_without_blocking(tmp_path):

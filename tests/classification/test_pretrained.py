@@ -41,7 +41,7 @@ def test_model_classifies_rejects_out_of_set_and_is_extensible(tmp_path):
     stored = load_model(tmp_path / "my.aed")
     assert measure_accuracy(stored, make_test_examples(6)) == 1
     speech = make_examples(4, 3, ("speech",))
-    assert [stored.classify_segment(each.to_segment()).label for each in speech].count(
+    assert [stored.classify_segment(example.to_segment()).label for example in speech].count(
         "unknown"
     ) >= 3
     extended = train_model(speech, base_model=stored).model

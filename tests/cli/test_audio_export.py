@@ -24,7 +24,11 @@ def replay(tmp_path, knock_model_path):
             "replay", *arguments, *options, "--export-audio", tmp_path / "out", status=status
         )
         messages = map(json.loads, result.stdout.splitlines())
-        return result.stderr if status else [each for each in messages if each["type"] == "event"]
+        return (
+            result.stderr
+            if status
+            else [message for message in messages if message["type"] == "event"]
+        )
 
     return run_replay
 

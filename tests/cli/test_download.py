@@ -31,7 +31,7 @@ def server_url(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     digest = hashlib.sha256(CONTENT).hexdigest()
-    files = tuple(replace(each, sha256=digest) for each in EFFICIENTAT.files)
+    files = tuple(replace(file, sha256=digest) for file in EFFICIENTAT.files)
     monkeypatch.setitem(DOWNLOADABLE_NETWORKS, "efficientat", replace(EFFICIENTAT, files=files))
     (tmp_path / files[1].name).write_bytes(CONTENT)
     (tmp_path / "good").write_bytes(CONTENT)

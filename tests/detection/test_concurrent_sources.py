@@ -88,7 +88,9 @@ def test_a_steady_source_hides_no_sound_and_reports_its_stop(rng, array):
     assert (knock.onset, mixer.onset) == pytest.approx((4, 2), abs=0.03)
     assert (knock.end_reason, mixer.end_reason) == ("ended", "background")
     tracks = [
-        each for each in select_messages(messages, "track") if each.track_id == mixer.track_id
+        message
+        for message in select_messages(messages, "track")
+        if message.track_id == mixer.track_id
     ]
     assert max(b.stream_time - a.stream_time for a, b in pairwise(tracks)) <= 1
     assert [track.active for track in tracks] == [True] * (len(tracks) - 1) + [False]
@@ -97,7 +99,9 @@ def test_a_steady_source_hides_no_sound_and_reports_its_stop(rng, array):
 
 def test_without_a_geometry_a_steady_source_is_classified_before_another_sound(rng):
     outputs = Pipeline(Settings(), SAMPLE_RATE, 6).process_block(render_mixer_and_knock(rng))
-    mixer = next(each for each in outputs if getattr(each, "end_reason", None) == "background")
+    mixer = next(
+        output for output in outputs if getattr(output, "end_reason", None) == "background"
+    )
     assert mixer.offset_s == pytest.approx(8, abs=0.03)
     assert mixer.mixture.target_segment.duration_s == pytest.approx(2, abs=0.03)
 
@@ -113,7 +117,7 @@ def test_a_steady_source_keeps_its_track_through_a_mute(rng):
     outputs = pipeline.process_block(audio[: 6 * SAMPLE_RATE])
     pipeline.set_muted(2.5)
     outputs += pipeline.process_block(audio[6 * SAMPLE_RATE :])
-    tracks = [each for each in outputs if getattr(each, "type", None) == "track"]
+    tracks = [output for output in outputs if getattr(output, "type", None) == "track"]
     tracks = [track for track in tracks if track.track_id == 1]
     assert max(b.stream_time - a.stream_time for a, b in pairwise(tracks)) <= 1
     assert not tracks[-1].active

@@ -77,7 +77,7 @@ def test_the_output_does_not_depend_on_block_boundaries(turning_scene):
         Hint(4.41, "mute", 0.2),
         Hint(2.2, "moving", 1),
     ]
-    inputs.sort(key=lambda each: each.received_s)
+    inputs.sort(key=lambda robot_input: robot_input.received_s)
     whole, divided = (process_with_inputs(turning_scene, inputs, size) for size in (None, 1777))
     assert len(select_messages(whole, "event")) == 2
     assert whole == divided

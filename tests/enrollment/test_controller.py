@@ -70,7 +70,9 @@ async def test_more_examples_count_once_and_each_training_can_be_undone(enrolled
         await harness.send_command("drop", id=first.id)
         outcome = await harness.run_job("train")
         # The stored examples' features are not extracted again.
-        assert [(each["name"], each["examples"]) for each in outcome["classes"]] == [("whistle", 2)]
+        assert [(result["name"], result["examples"]) for result in outcome["classes"]] == [
+            ("whistle", 2)
+        ]
         assert harness.daemon.model.example_counts == BUNDLED_MODEL.example_counts | {"whistle": 6}
 
         assert (await harness.run_job("undo"))["set_aside"] == 2

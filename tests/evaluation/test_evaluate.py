@@ -27,7 +27,7 @@ def evaluation_result(tmp_path_factory):
     """Nine correctly classified events, against references with four injected errors."""
     directory, scene = tmp_path_factory.mktemp("evaluated"), render_quiet_scene(3, 2)
     recording = write_recording(directory / "x.wav", scene)
-    labels = [each.label for each in scene.events]
+    labels = [event.label for event in scene.events]
     labels[0] = replace(labels[0], name="Mixer")
     labels[1] = replace(labels[1], name=HTML_NAME)
     labels[2] = Label(0.5, 1.0, "cup")  # a miss; the unlabelled event is a false alarm
@@ -68,7 +68,7 @@ def test_report_renders_without_further_requests(evaluation_result):
         assert page.locator(".matrix tr").last.inner_text().startswith(HTML_NAME)
         assert page.locator("img").count() == 0
         outcomes = ("correct", "wrong", "missed", "false-alarm")
-        assert [page.locator(f".lane i.{each}").count() for each in outcomes] == [6, 2, 1, 1]
+        assert [page.locator(f".lane i.{outcome}").count() for outcome in outcomes] == [6, 2, 1, 1]
 
 
 def test_clip_directories_are_evaluated(tmp_path):

@@ -60,7 +60,11 @@ def test_another_sound_does_not_relabel_a_steady_source(rng):
     for onset_s in (10, 13.5):
         audio[round(onset_s * SAMPLE_RATE) :][:1_600] *= 20
     messages = replay_audio(audio, make_model(get_label))
-    assert [each.label for each in messages if each.type == "event"] == ["water", "knock", "knock"]
+    assert [message.label for message in messages if message.type == "event"] == [
+        "water",
+        "knock",
+        "knock",
+    ]
     assert {x.label for x in messages if x.type == "track" and x.track_id == 1} <= {
         "water",
         "unknown",
@@ -109,7 +113,7 @@ def test_clear_sound_settles_a_doubtful_one_that_follows_it_closely(pause_s, exp
     model.classifier = SimpleNamespace(predict_scores=predict_scores)
     for onset_s in (2, 2.2 + pause_s):
         audio[round(onset_s * SAMPLE_RATE) :][:3_200] *= 30
-    events = [each for each in replay_audio(audio[:, None], model) if each.type == "event"]
+    events = [message for message in replay_audio(audio[:, None], model) if message.type == "event"]
     assert [event.label for event in events] == ["dog", expected]
 
 

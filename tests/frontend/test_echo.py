@@ -33,7 +33,7 @@ def assert_only_burst(messages, onset_s):
     assert [event.onset for event in events] == pytest.approx([onset_s], abs=0.03)
     [event] = events
     assert event.azimuth_deg == pytest.approx(100, abs=5)
-    assert {each.track_id for each in messages if each.type == "track"} == {event.track_id}
+    assert {message.track_id for message in messages if message.type == "track"} == {event.track_id}
 
 
 @pytest.mark.parametrize("delay_s", [0, 0.06, 0.2])
@@ -102,8 +102,8 @@ def test_messages_do_not_depend_on_block_boundaries(rng):
     audio = add_burst(render_playback(6, rng), 5, rng)
     blocks = np.split(audio, np.sort(rng.integers(len(audio), size=300)))
     whole, split = (
-        list(process_recording(each, SAMPLE_RATE, 7, PLAYBACK_SETTINGS, None))
-        for each in ([audio], blocks)
+        list(process_recording(parts, SAMPLE_RATE, 7, PLAYBACK_SETTINGS, None))
+        for parts in ([audio], blocks)
     )
     assert_only_burst(whole, 5)
     assert split == whole
@@ -133,7 +133,7 @@ def test_a_gap_during_playback_gives_no_event(rng):
     pipeline, start, stop = Pipeline(PLAYBACK_SETTINGS, SAMPLE_RATE, 7), 200_000, 215_000
     outputs = pipeline.process_block(audio[:start]) + pipeline.process_gap(stop - start)
     outputs += pipeline.process_block(audio[stop:])
-    onsets_s = [each.onset_s for each in outputs if getattr(each, "kind", None) == "onset"]
+    onsets_s = [output.onset_s for output in outputs if getattr(output, "kind", None) == "onset"]
     assert onsets_s == [pytest.approx(6, abs=0.03)]
 
 
@@ -143,7 +143,9 @@ def test_a_microphone_that_fails_during_playback_is_reported(rng, value, state):
     audio[200_000:, 1] = value
     messages = detect_messages(audio, PLAYBACK_SETTINGS)
     assert_only_burst(messages, 7)
-    assert [each for each in messages if each.type == "health"][-1].channel_states[1] == state
+    assert [message for message in messages if message.type == "health"][-1].channel_states[
+        1
+    ] == state
 
 
 def test_invalid_reference_samples_do_no_lasting_harm(rng):
@@ -164,7 +166,7 @@ def test_the_delay_is_exact_and_unrelated_speech_has_none(rng):
 def test_the_classifier_gets_the_spectrum_without_suppression(rng):
     audio = add_burst(render_playback(7, rng), 5.5, rng)
     outputs = Pipeline(PLAYBACK_SETTINGS, SAMPLE_RATE, 7).process_block(audio)
-    [mixture] = [each.mixture for each in outputs if getattr(each, "kind", None) == "event"]
+    [mixture] = [output.mixture for output in outputs if getattr(output, "kind", None) == "event"]
     segment = mixture.segment
     plain = segment.stft.compute_spectrum(segment.audio)
     assert np.array_equal(mixture.target_segment.spectrum, plain)

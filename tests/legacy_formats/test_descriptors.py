@@ -96,7 +96,8 @@ def test_noise_nulling_raises_snr_and_preserves_spectrum(rng):
     truth = MelSpectrogram.from_segment(build_clip_segment(quiet, SAMPLE_RATE, silence))
     assert array.median_snr_db > single.median_snr_db + 6
     measured, expected = (
-        each.average_over_time(each.signal_power).mean(axis=0) for each in (array, truth)
+        descriptors.average_over_time(descriptors.signal_power).mean(axis=0)
+        for descriptors in (array, truth)
     )
     assert np.median(np.abs(10 * np.log10(measured / expected))) < 1.5
 
@@ -132,7 +133,9 @@ def generate_fixed_segments():
 
 def test_descriptors_match_revision_1():
     """Stored models depend on these values: a change needs a new revision beside this one."""
-    actual = np.array([compute_descriptors(each).vectors[0] for each in generate_fixed_segments()])
+    actual = np.array(
+        [compute_descriptors(segment).vectors[0] for segment in generate_fixed_segments()]
+    )
     is_close = np.abs(actual - REVISION_1) < 0.05 * FEATURE_STD + 0.002 * np.abs(REVISION_1)
     assert is_close.mean() > 0.98
     assert is_close.mean(axis=0).min() > 0.7

@@ -75,8 +75,8 @@ def test_yamnet_with_another_hash_is_rejected(name, tmp_path):
 def test_packaged_residuals_do_not_reveal_yamnets_weights():
     with np.load(DATA_DIRECTORY / "network-1-residuals.npz") as stored:
         layers = rebuild_layers(YAMNET.require_weights(None))
-        layers = [each for each in layers if f"kernel_{each.index}" in stored]
-        assert [each.index for each in layers] == [*range(2, 27, 2), 27]  # no 3x3 kernel
+        layers = [layer for layer in layers if f"kernel_{layer.index}" in stored]
+        assert [layer.index for layer in layers] == [*range(2, 27, 2), 27]  # no 3x3 kernel
         for layer in layers:
             residual = stored[f"kernel_{layer.index}"] * stored[f"scale_{layer.index}"]
             ranks = [x.ravel().argsort().argsort() for x in (residual, layer.kernel - residual)]

@@ -137,7 +137,7 @@ def test_orientation_and_mount_give_the_world_direction(daemon, ros, parameter):
         """Sounds repeat, because discovery of the orientation topic takes an unknown time."""
         daemon.play_sound("hiss", azimuth_deg=30)
         directions = (message["direction"] for message in probe.get_messages("/aed/events"))
-        return [each for each in directions if not math.isnan(each["world_azimuth"])]
+        return [direction for direction in directions if not math.isnan(direction["world_azimuth"])]
 
     # The sensor is tilted and the array is level, so the order of the rotations matters.
     mount = Rotation.from_euler("xyz", [150, 20, 40], degrees=True)
@@ -217,7 +217,9 @@ def test_event_audio_is_published_only_on_request(daemon, ros):
     samples = np.concatenate([chunk["samples"] for chunk in chunks])
     assert chunks[-1]["sample_index"] + len(chunks[-1]["samples"]) == len(samples)
     event = probe.wait_for_message("/aed/events", lambda event: event["id"] == chunks[0]["id"])
-    start_s, onset_s = (convert_to_seconds(each["header"]["stamp"]) for each in (chunks[0], event))
+    start_s, onset_s = (
+        convert_to_seconds(stamped["header"]["stamp"]) for stamped in (chunks[0], event)
+    )
     first_loud_index = np.argmax(np.abs(samples) > 0.3 * np.abs(samples).max())
     assert start_s + first_loud_index / chunks[0]["sample_rate"] == pytest.approx(onset_s, abs=0.2)
 

@@ -29,7 +29,7 @@ def deliver_in_batches(audio):
         is_triggered = gate.is_triggered(batch[-1].ravel(), 0)
         if is_triggered or now_s >= deadline_s or len(batch) == BATCH_BLOCKS:
             schedule.add_outputs(outputs := pipeline.process_block(np.concatenate(batch)))
-            decisions = [each for each in outputs if isinstance(each, Decision)]
+            decisions = [output for output in outputs if isinstance(output, Decision)]
             waits += [(decision, now_s - decision.decided_s) for decision in decisions]
             batch, deadline_s = [], schedule.get_deadline_s(now_s)
             delivery_count += 1
@@ -41,7 +41,9 @@ def test_onsets_and_first_updates_wait_for_no_batch(start_s):
     sounds = [(start_s, "knock"), (start_s + 1, "hiss"), (start_s + 2.5, "babble", 1.5)]
     delivery_count, waits = deliver_in_batches(render_knock_scene(6.5, *sounds))
     for kind, max_wait_s in [("onset", BLOCK_S), ("update", BLOCK_S), ("event", 10 * BLOCK_S)]:
-        first_waits_s = {each.id: wait_s for each, wait_s in reversed(waits) if each.kind == kind}
+        first_waits_s = {
+            decision.id: wait_s for decision, wait_s in reversed(waits) if decision.kind == kind
+        }
         assert len(first_waits_s) == len(sounds)
         assert max(first_waits_s.values()) < max_wait_s - 1e-4, kind
     assert delivery_count < 6.5 / BLOCK_S / 5

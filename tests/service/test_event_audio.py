@@ -279,7 +279,7 @@ async def test_onsets_do_not_wait_for_a_blocked_separation(open_audio, monkeypat
         await wait_until_async(lambda: len(threads) == 2)
         await harness.feed_audio(render_knock_scene(1, (0.3, "knock")) / 5, wait=False)
         onset_ids, events = (
-            [each.id for each in harness.get_published(Onset)],
+            [message.id for message in harness.get_published(Onset)],
             harness.get_published(),
         )
         release.set()

@@ -72,7 +72,7 @@ def test_a_sound_during_playback_has_its_world_direction(microphone, processes, 
     def is_alone(event):
         subscriber.wait_for_message(Health, lambda health: health.stream_time > event.offset + 1.5)
         onsets = subscriber.get_received(Onset)
-        return [each.id for each in onsets if -4 < each.onset - event.onset < 1.5] == [event.id]
+        return [onset.id for onset in onsets if -4 < onset.onset - event.onset < 1.5] == [event.id]
 
     audio = render_scene(rng)
     processes.write_config(config)
@@ -118,7 +118,9 @@ def test_doctor_reports_the_delay_and_the_enhancement(microphone, processes, rng
     arguments = ("doctor", "--json", "--speaker", "vspeaker", *processes.make_run_arguments()[1:])
     doctor = processes.start_process(*AED_COMMAND, *arguments, stdout=PIPE, stderr=PIPE)
     output, log = doctor.communicate()
-    [result] = [each for each in map(json.loads, output.splitlines()) if each["check"] == "echo"]
+    [result] = [
+        result for result in map(json.loads, output.splitlines()) if result["check"] == "echo"
+    ]
     assert "playing four seconds of noise" in log
     assert result["grade"] == "ok", result
     assert re.match(r"the delay is 0\.0 ms, and .* \d+ dB", result["detail"])

@@ -139,7 +139,9 @@ async def test_a_replay_with_the_recorded_inputs_reproduces_the_live_run(
 
     def summarize_events(messages):
         events = [message for message in messages if message.type == "event"]
-        return [(each.onset, each.offset, each.label, each.world_azimuth_deg) for each in events]
+        return [
+            (event.onset, event.offset, event.label, event.world_azimuth_deg) for event in events
+        ]
 
     assert [label for _, _, label, world in summarize_events(live) if world] == ["knock", "hiss"]
     assert summarize_events(replayed) == summarize_events(live)

@@ -16,10 +16,15 @@ async def test_only_the_listed_label_is_published_during_the_mute(harness):
     await harness.control.mute(5, "knock")
     await harness.feed_audio(audio[2 * SAMPLE_RATE :])
     events = harness.get_published(Event)
-    assert [(each.label, round(each.onset, 1)) for each in events] == [("knock", 4.6), ("hiss", 8)]
-    assert [onset.id for onset in harness.get_published(Onset)] == [each.id for each in events]
-    assert {each.id for each in harness.get_published(Update)} <= {each.id for each in events}
-    assert not [each for each in harness.get_published(Track) if each.stream_time < 4.6]
+    assert [(event.label, round(event.onset, 1)) for event in events] == [
+        ("knock", 4.6),
+        ("hiss", 8),
+    ]
+    assert [onset.id for onset in harness.get_published(Onset)] == [event.id for event in events]
+    assert {message.id for message in harness.get_published(Update)} <= {
+        event.id for event in events
+    }
+    assert not [message for message in harness.get_published(Track) if message.stream_time < 4.6]
 
 
 async def test_a_label_that_the_model_lacks_is_refused(harness):

@@ -91,9 +91,9 @@ def test_evaluate_finds_each_sound_at_its_labelled_time_and_direction(simulate, 
 def test_walking_talker_is_covered_by_a_track(simulate, input_directory):
     path = simulate("--talker sentence.wav --walk 30 --duration 10 --reverberation 0")
     azimuths_deg = [
-        each.azimuth_deg
+        direction.azimuth_deg
         for label in read_labels(path.with_suffix(".csv"))
-        for each in label.directions
+        for direction in label.directions
     ]
     assert measure_angle_deg(azimuths_deg[0], azimuths_deg[-1]) > 45
     output = run_command("evaluate", path, "--config", input_directory / "square.toml", "--json")
@@ -164,7 +164,7 @@ def test_missing_extra_is_named(simulate, monkeypatch):
 def test_labelled_recording_gives_a_clip_for_each_label(tmp_path):
     scene = render_quiet_scene(1, 5)
     clips = read_clips([write_recording(tmp_path / "x.wav", scene)], Settings())
-    assert [clip.name for clip in clips] == [each.name for each in scene.events]
+    assert [clip.name for clip in clips] == [event.name for event in scene.events]
 
 
 @given(st.lists(st.sampled_from("abc"), min_size=12), st.floats(30, 70))

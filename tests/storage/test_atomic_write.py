@@ -12,11 +12,11 @@ def test_failed_write_keeps_the_old_content_and_leaves_no_temporary_file(tmp_pat
         file.write(b"new")
         raise OSError(28, "No space left on device")
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], b"old")
-    assert {each.stat().st_mode & 0o007 for each in tmp_path.rglob("*")} == {0}
+    assert {path.stat().st_mode & 0o007 for path in tmp_path.rglob("*")} == {0}
 
 
 def test_file_and_new_directory_entries_are_synchronized(tmp_path, monkeypatch):
     inodes = []
     monkeypatch.setattr(os, "fsync", lambda descriptor: inodes.append(os.fstat(descriptor).st_ino))
     write_atomically(path := tmp_path / "new/file", b"content")
-    assert inodes == [each.stat().st_ino for each in (tmp_path, path, path.parent)]
+    assert inodes == [directory.stat().st_ino for directory in (tmp_path, path, path.parent)]

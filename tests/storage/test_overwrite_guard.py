@@ -116,7 +116,7 @@ def test_only_new_empty_and_own_regular_files_are_replaceable(tmp_path):
 def test_a_file_that_appears_during_the_work_is_kept(tmp_path, output_format):
     with pytest.raises(StorageError), open_output(path := tmp_path / "out", output_format):
         path.write_text("thesis")
-    assert [each.read_text() for each in tmp_path.iterdir()] == ["thesis"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["thesis"]
 
 
 def test_commands_do_not_replace_their_inputs(tmp_path):

@@ -39,7 +39,9 @@ def render_overlap(talker_s=2.5, has_burst=True, positions=RING_POSITIONS):
     add_source(talker, TALKER_ONSET_S, synthesize_voice(talker_s), TALKER_DEG, 0, positions)
     if has_burst:
         add_source(burst, BURST_ONSET_S, synthesize_burst(rng), BURST_DEG, 0, positions)
-    references = [soxr.resample(each[:, 0], SAMPLE_RATE, EXPORT_RATE) for each in (talker, burst)]
+    references = [
+        soxr.resample(signal[:, 0], SAMPLE_RATE, EXPORT_RATE) for signal in (talker, burst)
+    ]
     return noise + talker + burst, *references
 
 

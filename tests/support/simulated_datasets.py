@@ -28,14 +28,14 @@ def make_examples(rounds=4, seed=1, names=CLASS_NAMES, channel_count=2):
     scene = render_quiet_scene(rounds, seed, names)
     audio = scene.audio.T[:channel_count]
     found = []
-    for index, each in enumerate(scene.events):
+    for index, sound in enumerate(scene.events):
         start, stop = (
-            round(each.label.onset_s * SAMPLE_RATE),
-            round(each.label.offset_s * SAMPLE_RATE),
+            round(sound.label.onset_s * SAMPLE_RATE),
+            round(sound.label.offset_s * SAMPLE_RATE),
         )
         before = audio[:, start - SAMPLE_RATE // 2 : start]
         found.append(
-            Example(each.label.name, audio[:, start:stop], SAMPLE_RATE, before, f"no. {index}")
+            Example(sound.label.name, audio[:, start:stop], SAMPLE_RATE, before, f"no. {index}")
         )
     return found
 
@@ -58,7 +58,10 @@ def resample_example(example, sample_rate):
 
 def measure_accuracy(model, examples):
     return np.mean(
-        [model.classify_segment(each.to_segment()).label == each.label for each in examples]
+        [
+            model.classify_segment(example.to_segment()).label == example.label
+            for example in examples
+        ]
     )
 
 
@@ -79,7 +82,7 @@ def write_clips(directory, names=CLASS_NAMES, count=4, seed=1):
 def write_recording(path, scene, channel_count=2):
     path.parent.mkdir(exist_ok=True)
     soundfile.write(path, scene.audio[:, :channel_count], SAMPLE_RATE)
-    write_labels(path.with_suffix(".txt"), [each.label for each in scene.events])
+    write_labels(path.with_suffix(".txt"), [event.label for event in scene.events])
     return path
 
 

@@ -24,7 +24,9 @@ from tests.support.simulated_datasets import (
 
 
 def relabel_examples(examples, old, new):
-    return [replace(each, label=new) if each.label == old else each for each in examples]
+    return [
+        replace(example, label=new) if example.label == old else example for example in examples
+    ]
 
 
 def test_duplicates_share_a_group_across_gain_sample_rate_and_padding():
@@ -59,13 +61,13 @@ def test_folds_keep_groups_together_and_split_classes(rng):
         group_targets = np.repeat(np.arange(4), rng.integers(3, 9, 4))
         groups = np.repeat(np.arange(len(group_targets)), rng.integers(1, 4, len(group_targets)))
         folds = assign_folds(targets := group_targets[groups], groups, rng)
-        assert all(len(set(folds[groups == each])) == 1 for each in groups)
-        assert all(len(set(folds[targets == each])) >= 3 for each in range(4))
+        assert all(len(set(folds[groups == group])) == 1 for group in groups)
+        assert all(len(set(folds[targets == class_index])) >= 3 for class_index in range(4))
 
 
 def test_duplicates_do_not_inflate_accuracy_and_confusions_are_reported():
     cups = make_examples(10, names=("cup",), channel_count=1)
-    randomly_labelled = [replace(each, label="ab"[at % 2]) for at, each in enumerate(cups)]
+    randomly_labelled = [replace(example, label="ab"[at % 2]) for at, example in enumerate(cups)]
     report = train_model(randomly_labelled * 3, "bosf").report
     assert report.accuracy < 0.8
     assert report.underrepresented == {"a": 5, "b": 5}
@@ -76,7 +78,9 @@ def test_mislabelled_example_is_reported():
     examples = make_examples(7, channel_count=1)
     examples[3] = replace(examples[3], label="mixer")
     report = train_model(examples, "bosf").report
-    assert [(each.origin, each.predicted_class) for each in report.suspects] == [("no. 3", "cup")]
+    assert [(suspect.origin, suspect.predicted_class) for suspect in report.suspects] == [
+        ("no. 3", "cup")
+    ]
     assert any("no. 3 is labelled mixer" in line for line in report.format_advice())
 
 
@@ -92,7 +96,7 @@ def test_ignore_class_is_trained_but_not_listed():
     ).model
     assert model.classes == ("cup", "door_opening")
     assert [
-        model.classify_segment(each.to_segment()).ignored for each in make_test_examples()[:3]
+        model.classify_segment(example.to_segment()).ignored for example in make_test_examples()[:3]
     ] == [0, 0, 1]
 
 
@@ -138,8 +142,8 @@ def test_the_commands_train_add_to_a_model_and_classify_in_order(tmp_path):
     soundfile.write(silence := tmp_path / "silence.wav", np.zeros(SAMPLE_RATE), SAMPLE_RATE)
     lines = run_aed("classify", "--model", model, "--json", *clips, silence).stdout.splitlines()
     predictions = [json.loads(line) for line in lines]
-    assert [each["file"] for each in predictions] == [*map(str, clips), str(silence)]
-    assert [each["label"] for each in predictions] == [*names, "unknown"]
+    assert [prediction["file"] for prediction in predictions] == [*map(str, clips), str(silence)]
+    assert [prediction["label"] for prediction in predictions] == [*names, "unknown"]
     assert predictions[0]["confidence"] == pytest.approx(
         predictions[0]["scores"]["mixer"] * (1 - predictions[0]["open_set_score"])
     )

@@ -46,4 +46,4 @@ def test_any_example_gives_finite_variants(sample_count, level, rng):
     assert [tuple(variants) for variants in rounds] == [VARIANTS] * 3
     for extractor in (EmbeddingExtractor(load_distilled_network()), DescriptorExtractor()):
         for features in extract_variant_features(rounds[:2], extractor).values():
-            assert all(np.isfinite([*each.vector, each.snr_db]).all() for each in features)
+            assert all(np.isfinite([*feature.vector, feature.snr_db]).all() for feature in features)

@@ -103,7 +103,7 @@ async def test_updates_resume_at_the_cursor_and_align_columns_with_events(api_cl
     )
     columns = updates["columns"]
     assert columns["first"] == before["columns"]["stop"]
-    assert [each["id"] for each in updates["events"]] == [event.id]
+    assert [update["id"] for update in updates["events"]] == [event.id]
     power, energy = (
         np.frombuffer(base64.b64decode(columns[name]), np.uint8).reshape(-1, columns[rows])
         for name, rows in (("power", "row_count"), ("energy", "scale_count"))
@@ -130,7 +130,7 @@ async def test_closed_or_stalled_page_computes_no_spectrogram(api_client, monkey
         events = await api_client.harness.feed_whistles(3)
         daemon_view.compute_latest_columns.assert_not_called()
     older = await api_client.post_json("history", until=events[2].time, count=1)
-    assert [each["id"] for each in older["events"]] == [events[1].id]
+    assert [event["id"] for event in older["events"]] == [events[1].id]
     stalled.close()
 
 

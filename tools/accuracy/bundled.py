@@ -37,4 +37,7 @@ def measure_bundled(experiments):
     paths = sorted((experiments.builder.data_directory / "wild").glob("*/*.*"))
     columns = [measure_clips(name, paths) for name in BUNDLED_MODELS]
     header = "single events in real homes", *(f"`{name}`" for name in BUNDLED_MODELS)
-    yield [header, *((title, *(float(each[title]) for each in columns)) for title in columns[0])]
+    yield [
+        header,
+        *((title, *(float(column[title]) for column in columns)) for title in columns[0]),
+    ]

@@ -21,8 +21,8 @@ def get_entry(
 ) -> Path:
     """The directory that `build` filled for `inputs`. It replaces the entry for other inputs."""
     digest = hashlib.sha256()
-    for each in (*inputs, *map(version, LIBRARIES)):
-        digest.update(each.tobytes() if isinstance(each, np.ndarray) else repr(each).encode())
+    for part in (*inputs, *map(version, LIBRARIES)):
+        digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
     entry = cache_directory / name / f"sha256-{digest.hexdigest()[:16]}"
     if not entry.is_dir():
         entry.parent.mkdir(parents=True, exist_ok=True)

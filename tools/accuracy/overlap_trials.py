@@ -76,8 +76,8 @@ def render_trial(clip_path: Path, speech_paths: Sequence[Path], rng: Generator) 
         )
     ]
     target, interference = (
-        np.pad(each.render_image(), ((round(each.onset_s * SAMPLE_RATE), sample_count), (0, 0)))
-        for each in sources
+        np.pad(source.render_image(), ((round(source.onset_s * SAMPLE_RATE), sample_count), (0, 0)))
+        for source in sources
     )
     noise = render_fan_noise(sample_count, rng)
     return OverlapTrial(sources[0], target[:sample_count], interference[:sample_count], noise)

@@ -20,8 +20,8 @@ def list_aira_recordings(directory: Path) -> Iterator[tuple[LabelledRecording, S
     for path in list_audio_files(directory):
         metadata = json.loads(path.with_suffix(".json").read_text())
         labels = [
-            _make_label(each["onset"], each["offset"], each["azimuth_deg"])
-            for each in metadata["references"]
+            _make_label(reference["onset"], reference["offset"], reference["azimuth_deg"])
+            for reference in metadata["references"]
         ]
         array = ArraySettings(positions=tuple(map(tuple, metadata["positions"])))
         yield LabelledRecording(path, labels), Settings(array=array)

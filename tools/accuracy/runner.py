@@ -34,7 +34,7 @@ class Result:
     @cached_property
     def outcomes(self) -> list[Outcome]:
         outcomes = (outcome for trial in self.trials for outcome in find_outcomes(trial))
-        return [each for each in outcomes if each.reference.name not in self.interferers]
+        return [outcome for outcome in outcomes if outcome.reference.name not in self.interferers]
 
     @cached_property
     def matches(self) -> list[Match]:
@@ -63,8 +63,8 @@ class Result:
     @property
     def first_update_accuracy(self) -> float:
         return fmean(
-            bool(each.events) and each.events[0].first_update_label == each.reference.name
-            for each in self.outcomes
+            bool(outcome.events) and outcome.events[0].first_update_label == outcome.reference.name
+            for outcome in self.outcomes
         )
 
     def exclude_classes(self, *names: str) -> Result:

@@ -169,4 +169,4 @@ def _load_measured_room(path: Path) -> Room:
 
 def _snap_path(path: tuple[SourcePosition, ...]) -> tuple[SourcePosition, ...]:
     """The responses were measured every 5 degrees, at one elevation."""
-    return tuple(SourcePosition(5.0 * round(each.azimuth_deg / 5), 31.0) for each in path)
+    return tuple(SourcePosition(5.0 * round(position.azimuth_deg / 5), 31.0) for position in path)

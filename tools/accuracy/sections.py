@@ -95,8 +95,8 @@ def measure_isolated(experiments: Experiments) -> Iterator[Table]:
     yield [
         ("microphones", *(f"events of fan {index + 1}" for index in range(len(scenes)))),
         *(
-            (title, *(len(trial.predictions) for trial in evaluate_scenes(each, model).trials))
-            for title, each in variants.items()
+            (title, *(len(trial.predictions) for trial in evaluate_scenes(scenes, model).trials))
+            for title, scenes in variants.items()
         ),
     ]
 
@@ -146,7 +146,7 @@ def measure_direction(experiments: Experiments) -> Iterator[Table]:
     table: Table = [("`direction_confidence`", *groups)]
     for low, high in pairwise(CONFIDENCE_EDGES):
         flags = [[error <= 10 for value, error in x if low <= value < high] for x in columns]
-        cells = (f"{fmean(each):.2f} ({len(each)})" if each else None for each in flags)
+        cells = (f"{fmean(flag):.2f} ({len(flag)})" if flag else None for flag in flags)
         table.append((f"{low:g} to {min(high, 1):g}", *cells))
     yield table
 
@@ -191,7 +191,7 @@ def measure_motion(experiments: Experiments) -> Iterator[Table]:
         world_trial = replace(
             trial,
             references=[replace(label, directions=directions) for label in trial.references],
-            tracks=[replace(each, azimuth_deg=each.world_azimuth_deg) for each in trial.tracks],
+            tracks=[replace(track, azimuth_deg=track.world_azimuth_deg) for track in trial.tracks],
         )
         world_coverage = summarize_tracks([world_trial]).coverage if variant else None
         table.append(
@@ -211,11 +211,13 @@ def measure_playback(experiments: Experiments) -> Iterator[Table]:
             render_playback(experiments.builder, f"playback{index}", x, condition) for x in setups
         ]
         result = evaluate_scenes(scenes, experiments.get_model())
-        sentences = [each for each in result.outcomes if each.reference.name == TALKER_LABEL]
+        sentences = [
+            outcome for outcome in result.outcomes if outcome.reference.name == TALKER_LABEL
+        ]
         delays_ms = [
-            1000 * (each.events[0].onset_message_s - each.reference.onset_s)
-            for each in sentences
-            if each.events
+            1000 * (sentence.events[0].onset_message_s - sentence.reference.onset_s)
+            for sentence in sentences
+            if sentence.events
         ]
         cell = f"{median(delays_ms):.0f}, {max(delays_ms):.0f}" if delays_ms else ""
         if missed_count := len(sentences) - len(delays_ms):

@@ -55,7 +55,7 @@ def evaluate_model(
 
     settings = load_settings(config)
     loaded = [(path, load_model(path, settings.classifier)) for path in model_paths or [None]]
-    models = {str(path or settings.classifier.model or each.name): each for path, each in loaded}
+    models = {str(path or settings.classifier.model or model.name): model for path, model in loaded}
     if len(models) < len(model_paths):
         raise UserError("--model names one model twice; give different ones to compare")
     require_ignored_classes(settings, *models.values())

@@ -95,7 +95,7 @@ class Yamnet:
         return np.asarray(scale * (quantized.astype(np.float32) - zero_point))
 
     def _check_tensors(self) -> None:
-        shapes = [each["shape"].tolist() for each in (self._input, *self._tensors)]
+        shapes = [tensor["shape"].tolist() for tensor in (self._input, *self._tensors)]
         expected = [[WINDOW_SAMPLES], *TENSOR_SHAPES.values()]
         is_quantized = all(tensor["dtype"] == np.int8 for tensor in self._tensors)
         if shapes != expected or len(self.labels) != AUDIOSET_CLASS_COUNT or not is_quantized:

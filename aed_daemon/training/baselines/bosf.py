@@ -54,7 +54,7 @@ def fit_classifier(context: TrainingContext) -> FitResult:
         for pair in zip(context.examples, context.targets, strict=True)
     ]
     noisy_frames = [
-        [compute_cepstra(each.power, each.stft, max_frequency_hz) for each in segments]
+        [compute_cepstra(segment.power, segment.stft, max_frequency_hz) for segment in segments]
         for segments in generate_noisy_segments(context, ("noisy",))
     ]
     noises = [*context.noise, *([] if base else _generate_noise(context.seed))]
@@ -65,7 +65,7 @@ def fit_classifier(context: TrainingContext) -> FitResult:
         [*context.list_splits(), final_split], "Fitting", context.progress
     ):
         selected = [sequences[index] for index in train]
-        background = [*noise_cepstra, *(each.background for each in selected)]
+        background = [*noise_cepstra, *(example.background for example in selected)]
         selected += [CepstralExample(BACKGROUND_CLASS, frames) for frames in background if frames]
         selected += [
             CepstralExample(sequences[index].class_index, frames)
@@ -138,9 +138,9 @@ def _fit_codebook(
     codebooks = [base.codebook] if base else []
     for class_index in range(len(base.codebook.weights) if base else 0, class_count):
         frames = [
-            each.feature_frames.cepstra.reshape(-1, FEATURE_COUNT)
-            for each in sequences
-            if each.class_index == class_index
+            sequence.feature_frames.cepstra.reshape(-1, FEATURE_COUNT)
+            for sequence in sequences
+            if sequence.class_index == class_index
         ]
         codebooks.append(fit_gmm(np.concatenate(frames), WORDS_PER_CLASS, MIN_STD, rng))
     codebook = DiagonalGmmBank.concatenate_banks(codebooks, WORDS_PER_CLASS)

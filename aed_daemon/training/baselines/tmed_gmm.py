@@ -54,7 +54,7 @@ def fit_classifier(context: TrainingContext) -> FitResult:
         [*context.list_splits(), pooled], "Fitting", context.progress
     ):
         observations = [
-            (int(context.targets[index]), each) for index in train for each in features[index]
+            (int(context.targets[index]), feature) for index in train for feature in features[index]
         ]
         # Cross-validation fits only the first channel's GMMs, to save time.
         model = _fit_gmms(context, observations, bin_count, 1 if len(test) else MAX_MICROPHONES)
@@ -94,21 +94,29 @@ def _fit_gmms(
         base_counts[: len(base.example_counts)], min_std = base.example_counts, base.min_std
     else:
         pooled = np.concatenate(
-            [each.vectors for _, each in observations if each.duration_class != UNFINISHED]
+            [
+                observation.vectors
+                for _, observation in observations
+                if observation.duration_class != UNFINISHED
+            ]
         )
         min_std = MIN_STD_FRACTION * pooled.std(axis=(0, 1)) + 1e-3
     groups: dict[tuple[int, int], list[FloatArray]] = {}
-    for target, each in observations:
+    for target, observation in observations:
         # An inactive channel is trained on an active channel's vectors.
-        is_active = each.active_channels
+        is_active = observation.active_channels
         channel_map = np.where(is_active, np.arange(len(is_active)), is_active.argmax())
-        groups.setdefault((target, each.duration_class), []).append(each.vectors[channel_map])
+        groups.setdefault((target, observation.duration_class), []).append(
+            observation.vectors[channel_map]
+        )
     counts = base_counts.copy()
     for (target, duration_class), group in groups.items():
         counts[target, duration_class] += len(group)
 
     def fit_class_gmm(channel: int, target: int, duration_class: int) -> DiagonalGmmBank:
-        vectors = [each[channel % len(each)] for each in groups.get((target, duration_class), ())]
+        vectors = [
+            vectors[channel % len(vectors)] for vectors in groups.get((target, duration_class), ())
+        ]
         base_gmm = EMPTY_GMM
         if base and base_counts[target, duration_class]:
             index = target * len(DURATION_CLASSES) + duration_class
@@ -122,7 +130,10 @@ def _fit_gmms(
         return fit_gmm(np.concatenate(vectors), components, min_std, rng)
 
     channels = max(
-        [len(base.channel_gmms) if base else 1, *(len(each.vectors) for _, each in observations)]
+        [
+            len(base.channel_gmms) if base else 1,
+            *(len(observation.vectors) for _, observation in observations),
+        ]
     )
     banks = [
         DiagonalGmmBank.concatenate_banks(
