@@ -174,7 +174,7 @@ def test_a_mute_can_be_cancelled(rng):
 
 
 @pytest.mark.parametrize("hinted", [True, False])
-def test_while_moving_gear_noise_is_no_event_but_a_sound_10_db_above_it_is(rng, hinted):
+def test_while_moving_gear_noise_is_learnt_and_a_sound_10_db_above_it_is_an_event(rng, hinted):
     gears = scale_to_level(
         generate_coloured_noise(10, rng, 0.3) * np.repeat(rng.lognormal(0, 0.6, 100), 4800), -30
     )
@@ -188,16 +188,15 @@ def test_while_moving_gear_noise_is_no_event_but_a_sound_10_db_above_it_is(rng, 
         slice_seconds(add_source(audio, 15.5, generate_noise_burst(0.2, rng, -44)), 0, 2.9)
     )
     pipeline.set_moving(10.3 * hinted)
-    onsets = [
-        event.onset
-        for event in finish_and_analyze(
-            pipeline, outputs + pipeline.process_block(slice_seconds(audio, 2.9))
-        )
-    ]
-    if hinted:
-        assert onsets == pytest.approx([10, 15.5], abs=0.3)
-    else:  # the gears are an event, and then a steady source
-        assert onsets == pytest.approx([3, 10, 15.5], abs=0.1)
+    gear_event, babble, burst = finish_and_analyze(
+        pipeline, outputs + pipeline.process_block(slice_seconds(audio, 2.9))
+    )
+    assert [gear_event.onset, burst.onset] == pytest.approx([3, 15.5], abs=0.1)
+    if hinted:  # the first movement is learnt
+        assert gear_event.end_reason == "background" and gear_event.offset < 6
+        assert babble.onset == pytest.approx(10, abs=0.3)
+    else:  # the gears are too unsteady to become background
+        assert gear_event.end_reason == "continued" and babble.onset < 10 < babble.offset
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,9 @@ def analyze_segment(
         NO_ACTIVITY,
     )
     end_reason = decision.end_reason
-    is_ignored = prediction.ignored or (fields["snr_db"] <= NO_SOUND_SNR_DB and not known)
+    # The sliding window detects by class, so its sounds can be part of the noise model.
+    needs_power = not known and settings.detector.segmenter != "sliding"
+    is_ignored = prediction.ignored or (needs_power and fields["snr_db"] <= NO_SOUND_SNR_DB)
     return Event(
         **fields,
         offset=round(decision.offset_s, 6),

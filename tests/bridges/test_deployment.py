@@ -39,8 +39,8 @@ def test_the_units_are_valid_and_the_template_is_hardened(tmp_path):
 
 @pytest.mark.parametrize("name", BRIDGES)
 def test_documented_commands_parse(name):
-    text = (REPOSITORY_ROOT / f"docs/{name}.md").read_text()
-    samples = re.findall(rf"^(?:aed bridge {name}|OPTIONS=)(.*)", text, re.MULTILINE)
+    text = (REPOSITORY_ROOT / "docs/bridges.md").read_text()
+    samples = re.findall(rf"^aed bridge {name}(.*)", text, re.MULTILINE)
     assert samples
     for sample in samples:
         parse_bridge_command(name, *shlex.split(sample))

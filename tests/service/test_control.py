@@ -118,7 +118,9 @@ async def test_while_moving_only_a_sound_above_the_ego_noise_is_an_event(harness
     await harness.feed_audio(audio[: round(2.9 * SAMPLE_RATE)])
     await harness.control.moving(10.3)
     await harness.feed_audio(audio[round(2.9 * SAMPLE_RATE) :])
-    assert [event.onset for event in harness.get_published()] == pytest.approx([10], abs=0.3)
+    first_movement, sound = harness.get_published()
+    assert first_movement.end_reason in ("ignored", "background")
+    assert sound.onset == pytest.approx(10, abs=0.3) and sound.end_reason == "ended"
 
 
 async def test_ignored_classes_and_sectors_outlast_a_reload_until_cleared(harness):
