@@ -74,11 +74,7 @@ class TalkerRegistry:
         self, message: ClassifiedMessage, voice: Voice, track: Track | None
     ) -> int | None:
         """`track` is the newest state of the message's source. Only an event is remembered."""
-        candidates = [
-            extended
-            for hypothesis in self._hypotheses
-            for extended in _extend_hypothesis(hypothesis, message, voice, track)
-        ]
+        candidates = list(_extend_hypotheses(self._hypotheses, message, voice, track))
         candidates.sort(key=attrgetter("log_probability"), reverse=True)
         peak, key = candidates[0].log_probability, candidates[0].talkers[-1].key
         if isinstance(message, Event):
@@ -102,30 +98,47 @@ class TalkerRegistry:
         return self._ids_by_key[key]
 
 
-def _extend_hypothesis(
-    hypothesis: _Hypothesis, message: ClassifiedMessage, voice: Voice, track: Track | None
+def _extend_hypotheses(
+    hypotheses: list[_Hypothesis], message: ClassifiedMessage, voice: Voice, track: Track | None
 ) -> Iterator[_Hypothesis]:
-    """One successor for each talker who may have spoken `message`, a new one included."""
-    recent = hypothesis.talkers[-TALKERS.max_talker_count :]
-    talkers = [talker for talker in recent if message.onset - talker.stop_s < TALKERS.memory_s]
+    """Each one's successor for each talker who may have spoken `message`, a new one included."""
     prior_variances = load_voice_projection().between_variances
     new_talker = _Talker(message.id, np.zeros_like(prior_variances), prior_variances, message, 0)
-    odds = [_compute_direction_odds(talkers[index:], message) for index in range(len(talkers))]
-    scales = np.array(TALKERS.voice_variance_scales)[:, None]
+    # The hypotheses share most of their talkers, so all are scored once, in one batch.
+    unique = {id(talker): talker for hypothesis in hypotheses for talker in hypothesis.talkers}
+    unique[id(new_talker)] = new_talker
+    updates = dict(zip(unique, _add_voice([*unique.values()], message, voice, track), strict=True))
+    for log_probability, known in hypotheses:
+        recent = known[-TALKERS.max_talker_count :]
+        talkers = [talker for talker in recent if message.onset - talker.stop_s < TALKERS.memory_s]
+        odds = [_compute_direction_odds(talkers[index:], message) for index in range(len(talkers))]
+        odds.append(TALKERS.new_talker_odds)
+        for talker, prior in zip([*talkers, new_talker], odds, strict=True):
+            score, updated = updates[id(talker)]
+            others = (other for other in talkers if other is not talker)
+            yield _Hypothesis(log_probability + math.log(prior) + score, (*others, updated))
+
+
+def _add_voice(
+    talkers: list[_Talker], message: ClassifiedMessage, voice: Voice, track: Track | None
+) -> Iterator[tuple[float, _Talker]]:
+    """For each talker, the weighted log-likelihood of `voice`, and the state after it."""
     stop_s = message.offset if isinstance(message, Event) else message.stream_time
     last_message = track if track and track.stream_time > message.onset else message
-    for talker, prior in zip([*talkers, new_talker], [*odds, TALKERS.new_talker_odds], strict=True):
-        error = voice.embedding - talker.voice_mean
-        variances = talker.voice_variances + voice.variance * scales
-        scores = -0.5 * np.sum(error**2 / variances + np.log(variances), axis=1)
-        score = math.log(prior) + TALKERS.voice_weight * float(np.logaddexp.reduce(scores))
-        gains = talker.voice_variances / variances[scores.argmax()]
-        voice_variances = (1 - gains) * talker.voice_variances + TALKERS.voice_drift_variance
-        updated = _Talker(
-            talker.key, talker.voice_mean + gains * error, voice_variances, last_message, stop_s
-        )
-        others = (other for other in talkers if other is not talker)
-        yield _Hypothesis(hypothesis.log_probability + score, (*others, updated))
+    means: FloatArray = np.array([talker.voice_mean for talker in talkers])
+    mean_variances: FloatArray = np.array([talker.voice_variances for talker in talkers])
+    errors = voice.embedding - means
+    # (scales, talkers, dimensions)
+    variances = np.stack(
+        [mean_variances + voice.variance * scale for scale in TALKERS.voice_variance_scales]
+    )
+    scores = -0.5 * (errors**2 / variances + np.log(variances)).sum(axis=2)
+    gains = mean_variances / variances[scores.argmax(axis=0), np.arange(len(talkers))]
+    new_means = means + gains * errors
+    new_variances = (1 - gains) * mean_variances + TALKERS.voice_drift_variance
+    for index, score in enumerate(np.logaddexp.reduce(scores).tolist()):
+        state = new_means[index], new_variances[index], last_message, stop_s
+        yield TALKERS.voice_weight * score, _Talker(talkers[index].key, *state)
 
 
 def _compute_direction_odds(talkers: list[_Talker], message: ClassifiedMessage) -> float:

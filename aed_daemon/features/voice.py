@@ -27,11 +27,12 @@ _BANDS = normalize_columns(
 )
 _DCT = make_dct_matrix(_BANDS.shape[1])[:, 1:]
 _KNOTS = make_triangular_filters(np.arange(-300, 7600, 300.0), _FREQUENCIES_HZ)
-_KNOTS = _KNOTS[:, _KNOTS.any(axis=0)]
+_KNOTS = _KNOTS[:, _KNOTS.any(axis=0)].astype(np.float32)
+_KNOT_WEIGHTS = normalize_columns(_KNOTS).astype(np.float32)
 _LOG_PITCHES = np.log(np.geomspace(70, 400, 120))
 _HARMONICS = _FREQUENCIES_HZ[:, None] / np.exp(_LOG_PITCHES)
 _COMBS = np.cos(2 * np.pi * _HARMONICS) * np.exp(-_HARMONICS / 8) * (_HARMONICS > 0.3)
-_COMBS /= np.linalg.norm(_COMBS, axis=0)
+_COMBS = (_COMBS / np.linalg.norm(_COMBS, axis=0)).astype(np.float32)
 
 
 class Voice(NamedTuple):
@@ -64,11 +65,9 @@ def compute_voice_statistics(segment: Segment) -> tuple[FloatArray, float]:
     """The (statistics,) and the effective number of voiced frames."""
     power, noise = _compute_power_spectra(segment)
     signal = np.maximum(power - noise, 0)
-    envelope = signal @ normalize_columns(_KNOTS) @ _KNOTS.T
+    envelope = signal @ _KNOT_WEIGHTS @ _KNOTS.T
     peaks = np.cbrt(signal)
-    peaks = (
-        (peaks - peaks @ normalize_columns(_KNOTS) @ _KNOTS.T) * envelope / (envelope + 2 * noise)
-    )
+    peaks = (peaks - peaks @ _KNOT_WEIGHTS @ _KNOTS.T) * envelope / (envelope + 2 * noise)
     salience = peaks @ _COMBS / (np.linalg.norm(peaks, axis=1, keepdims=True) + 1e-12)
     harmonicity, log_pitches = salience.max(axis=1), _LOG_PITCHES[salience.argmax(axis=1)]
     levels = signal.sum(axis=1)
@@ -94,5 +93,5 @@ def _compute_power_spectra(segment: Segment) -> tuple[FloatArray, FloatArray]:
     power = compute_power(transform_frames(audio, window, bin_count)).mean(axis=0)
     power[:, :2] = 0  # DC leaks into these
     noise_psd = segment.noise_psd[channels].mean(axis=0)
-    noise = np.interp(_FREQUENCIES_HZ, segment.stft.frequencies_hz, noise_psd)
+    noise = np.interp(_FREQUENCIES_HZ, segment.stft.frequencies_hz, noise_psd).astype(np.float32)
     return np.pad(power, ((0, 0), (0, len(noise) - bin_count))), noise + 1e-20

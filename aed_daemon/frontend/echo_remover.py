@@ -23,8 +23,8 @@ class EchoRemover:
 
     def __init__(self, buffer: StftBuffer, reference_count: int) -> None:
         self._buffer, self._hop = buffer, buffer.stft.hop_samples
-        row_count = buffer.channel_count
-        self.canceller = EchoCanceller(buffer.stft.sample_rate, row_count, reference_count)
+        row_count, self._reference_count = buffer.channel_count, reference_count
+        self.reset_canceller()
         self._suppressor = ResidualEchoSuppressor(buffer.stft.bin_count)
         input_samples = (UPDATE_INTERVAL_FRAMES + 2) * self._hop
         self._input = RingBuffer((row_count, input_samples), np.float32, 1)
@@ -73,6 +73,10 @@ class EchoRemover:
                 is_mostly_zero = 2 * self._zero_count > buffer.written_samples
                 canceller.is_reference_digital = is_mostly_zero and canceller.is_active
             audio, references = audio[:, count:], references[:, count:]
+
+    def reset_canceller(self) -> None:
+        sample_rate, row_count = self._buffer.stft.sample_rate, self._buffer.channel_count
+        self.canceller = EchoCanceller(sample_rate, row_count, self._reference_count)
 
     def restart(self) -> None:
         """Call after a gap, whose references are lost too."""

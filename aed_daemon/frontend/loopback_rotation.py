@@ -28,6 +28,11 @@ class LoopbackRotationCorrector:
         """Measure again at once: the device was reopened, or it lost audio."""
         self._phase = 0
 
+    @property
+    def samples_until_update(self) -> int:
+        """`shift` can change only after this many samples."""
+        return (len(self._window) - self._phase - 1) % self._interval_samples + 1
+
     def correct_block(self, block: FloatArray) -> FloatArray:
         """(samples, input channels) in the configured order, independent of block boundaries."""
         if len(self._references) < 2 or not len(block):

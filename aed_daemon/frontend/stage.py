@@ -49,6 +49,16 @@ class FrontendStage:
 
     def append_block(self, block: FloatArray) -> None:
         """Add (samples, input channels) of at most one update interval."""
+        if not self.echo_remover:
+            self._append_inputs(block)
+            return
+        for part in filter(len, np.split(block, [self._loopback.samples_until_update])):
+            shift = self._loopback.shift
+            self._append_inputs(part)
+            if shift != self._loopback.shift:  # the references were microphones until now
+                self.echo_remover.reset_canceller()
+
+    def _append_inputs(self, block: FloatArray) -> None:
         inputs = self._loopback.correct_block(block).T
         audio = inputs[self._selection]
         if not np.vdot(block, block) < MAX_SAMPLE_VALUE**2:

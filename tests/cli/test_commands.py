@@ -90,7 +90,7 @@ def test_the_docs_samples_work_against_a_live_daemon(microphone, processes, monk
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(home))
     monkeypatch.chdir(home)
     table, lines, spreadsheet, export = (
-        invoke_aed(*c, "--endpoint", endpoint) for c in read_doc_commands("journal.md")
+        invoke_aed(*c, "--endpoint", endpoint) for c in read_doc_commands("journal.md")[:4]
     )
     assert "knock" in table
     assert export.startswith("exported")

@@ -92,10 +92,11 @@ def test_send_pose_uses_one_connection_and_does_not_block_on_a_stalled_daemon(so
             assert len(lines.readlines()) > 20
 
 
-async def test_silent_motors_are_remembered_across_a_restart(make_harness):
+async def test_silent_motors_are_remembered_across_a_restart(make_harness, zero_lag):
     async with make_harness() as harness:
-        await harness.control.moving(60)
-        await harness.feed_audio(render_knock_scene(2.5))
+        await harness.feed_audio(render_knock_scene(2))
+        await harness.control.moving(1)
+        await harness.feed_audio(render_knock_scene(2.5, seed=1))
     assert (harness.state_directory / FILE_NAME).exists()
     async with make_harness() as harness:
         assert harness.daemon.pipeline.noise.ego_noise.memory.is_silent

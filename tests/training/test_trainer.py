@@ -134,7 +134,8 @@ def test_the_commands_train_add_to_a_model_and_classify_in_order(tmp_path):
     result = run_aed("train", first, "-o", model, "--classifier", "bosf").stdout
     assert ["mixer", "4", "100%"] in [line.split() for line in result.splitlines()]
     second = write_clips(tmp_path / "second", ["door_closing"])
-    report = json.loads(run_aed("train", second, "-o", model, "--add-to", model, "--json").stdout)
+    base, model = model, tmp_path / "extended.aed"
+    report = json.loads(run_aed("train", second, "-o", model, "--add-to", base, "--json").stdout)
     assert report["classes"] == [{"name": "door_closing", "examples": 4, "right": 4}]
 
     names = ["mixer", "door_closing", "cup"]
