@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
-from aed_daemon.features.embeddings import load_distilled_network
-from aed_daemon.training.feature_extraction import extract_variant_features
 
-from aed_daemon.classification.extractors import DescriptorExtractor, EmbeddingExtractor
+from aed_daemon.classification.extractors import NetworkExtractor
 from aed_daemon.datasets.example import Example
+from aed_daemon.features.networks import load_student_network
 from aed_daemon.training import transforms
-from aed_daemon.training.augmentation import VARIANTS, Augmenter
+from aed_daemon.training.augmentation import VARIANT_CONDITIONS, Augmenter
 from aed_daemon.training.transforms import HOP_SAMPLES, MonoSignal
 
 
@@ -43,7 +42,8 @@ def test_any_example_gives_finite_variants(sample_count, level, rng):
     audio = level * rng.standard_normal((1, sample_count), np.float32)
     examples = [Example(label, audio, 16_000) for label in "ab"]
     rounds = list(Augmenter.from_examples(examples, (), rng).augment_example(examples[0], 3))
-    assert [tuple(variants) for variants in rounds] == [VARIANTS] * 3
-    for extractor in (EmbeddingExtractor(load_distilled_network()), DescriptorExtractor()):
-        for features in extract_variant_features(rounds[:2], extractor).values():
-            assert all(np.isfinite([*feature.vector, feature.snr_db]).all() for feature in features)
+    assert [tuple(variants) for variants in rounds] == [tuple(VARIANT_CONDITIONS)] * 3
+    extractor = NetworkExtractor(load_student_network())
+    for segment in (segment for variants in rounds[:2] for segment in variants.values()):
+        features = extractor.extract_features(segment)
+        assert np.isfinite([*features.embedding, features.snr_db]).all()
