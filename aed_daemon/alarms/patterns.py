@@ -105,7 +105,9 @@ def _find_neighbours(
             break
         level_db, onset = pulse.measure_levels(levels_db)[0], int(pulse.onsets[0])
         is_similar = np.ptp([level_db, *own_db]) < MAX_PULSE_SPREAD_DB
-        is_on_frequency = np.median(gated_db[pulse.cells]) > max(ceiling_db - 12, levels_db.min())
+        is_on_frequency = np.median(gated_db[pulse.cells]) > max(
+            ceiling_db - 12, float(levels_db.min())
+        )
         if not (is_similar and is_on_frequency and (onsets or is_pause(*sorted((edge, onset))))):
             break
         onsets.append(edge := onset)
