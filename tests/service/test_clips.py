@@ -13,11 +13,13 @@ from click.testing import CliRunner
 
 from aed_daemon.cli.main import app
 from aed_daemon.cli.saved_clips import export_corrections
+from aed_daemon.client import Event, Health
 from aed_daemon.config.schema import ClipSettings
 from aed_daemon.datasets.loader import read_dataset
 from aed_daemon.errors import RequestError
 from aed_daemon.storage import clip_archive
 from aed_daemon.storage.clip_archive import Clip, ClipArchive, list_clip_keys, read_clip
+from tests.support import polling
 from tests.support.enrollment_harness import run_enrollment_harness
 from tests.support.knock_scenes import render_knock_scene
 from tests.support.message_factories import make_event
@@ -156,3 +158,22 @@ async def test_a_clip_of_an_earlier_run_is_corrected_and_exported(tmp_path):
         export_corrections(await harness.send_command("corrections"), tmp_path / "corrections")
     (example,) = read_dataset([tmp_path / "corrections"]).examples
     assert example.label == "kettle" and example.audio.std() == pytest.approx(0.05, rel=0.2)
+
+
+def test_commands_play_correct_and_export_a_clip_after_a_restart(microphone, processes):
+    processes.write_config(KNOCK_CLIPS)
+    subscriber, daemon = processes.open_subscriber(), processes.start_daemon()
+    subscriber.wait_for_message(Health, lambda health: health.stream_time > 0)
+    microphone.loop_audio(render_knock_scene(2, (1.5, "knock")))
+    knock = subscriber.wait_for_message(Event, label="knock")
+    key, endpoint = f"{knock.run}-{knock.id}", ("--endpoint", processes.endpoint)
+    polling.wait_until(lambda: key in processes.run_aed("history", "--saved", *endpoint))
+    daemon.terminate()
+    daemon.wait()
+    processes.start_daemon()
+    subscriber.wait_for_message(Health, lambda health: health.run != knock.run)
+    assert "knock" in processes.run_aed("history", "--clip", key, *endpoint)
+    processes.run_aed("history", "--clip", key, "--correct", "door", *endpoint)
+    dataset = processes.home / "corrections"
+    assert "exported 1 " in processes.run_aed("teach", "--export", dataset, *endpoint)
+    assert "door" in processes.run_aed("evaluate", dataset, "--model", processes.model_path)
