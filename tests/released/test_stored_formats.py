@@ -93,6 +93,8 @@ def test_settings_keep_every_value(directory):
 
 
 def test_daemon_resumes_from_state_directory(release_copy):
+    if release_copy.name == "0.2.0" and not os.environ.get("AED_YAMNET"):
+        pytest.skip("AED_YAMNET is not set")
     endpoint, examples = find_free_endpoint(), read_examples(release_copy)
     taught_class = {"0.1.0": "Türklingel", "0.2.0": "whistle"}[release_copy.name]
     options = ("--config", release_copy / "settings.toml", "--endpoint", endpoint)

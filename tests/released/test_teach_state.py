@@ -8,6 +8,7 @@ import pytest
 
 from aed_daemon.classification.model import load_model
 from tests.support.enrollment_harness import list_wav_files, run_enrollment_harness
+from tests.support.networks import needs_yamnet
 
 STATE_DIRECTORY = Path(__file__).parent / "0.1.0/state"
 BASE_MODEL = load_model(STATE_DIRECTORY / "taught/base.aed")
@@ -66,6 +67,7 @@ async def test_undo_of_a_format_1_correction_moves_the_example_back(state_direct
     assert list_wav_files(state_directory) == list_wav_files(STATE_DIRECTORY)
 
 
+@needs_yamnet
 async def test_each_undo_of_format_2_gives_the_state_that_its_release_gave(tmp_path):
     release_directory = Path(__file__).parent / "0.2.0"
     state_directory = shutil.copytree(release_directory / "state", tmp_path / "state")
@@ -88,6 +90,7 @@ async def test_each_undo_of_format_2_gives_the_state_that_its_release_gave(tmp_p
     assert read_audio_contents(state_directory) == read_audio_contents(release_directory / "state")
 
 
+@needs_yamnet
 async def test_format_2_tells_forgotten_examples_from_dropped_ones(tmp_path):
     release_directory = Path(__file__).parent / "0.2.0"
     state_directory = shutil.copytree(release_directory / "state", tmp_path / "state")
