@@ -18,7 +18,7 @@ from aed_daemon.service.allocator import trim_heap_periodically
 from aed_daemon.service.audio_server import AudioServer, resolve_audio_endpoint
 from aed_daemon.service.clip_saver import ClipSaver
 from aed_daemon.service.configuration_manager import ConfigurationLoader
-from aed_daemon.service.control_commands import ControlCommands, monitor_ignore_rules
+from aed_daemon.service.control_commands import ControlCommands, monitor_configured_labels
 from aed_daemon.service.control_server import get_control_path, serve_control_socket
 from aed_daemon.service.daemon import BackgroundTask, Daemon
 from aed_daemon.service.ego_noise_store import EgoNoiseStore
@@ -104,7 +104,7 @@ async def run_service(
         log.info("%s", "; ".join(filter(None, (description, format_model_advice(model)))))
         log.info("publishing on %s, journal in %s", publisher.endpoint, journal.path)
         await daemon.run(
-            lambda _: history.serve_queries(journal), *background_tasks, monitor_ignore_rules
+            lambda _: history.serve_queries(journal), *background_tasks, monitor_configured_labels
         )
 
 

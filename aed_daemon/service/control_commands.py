@@ -12,7 +12,6 @@ from msgspec import Meta
 from aed_daemon.classification.model import format_model_advice
 from aed_daemon.classification.published_labels import (
     list_published_labels,
-    require_ignored_classes,
     require_labels,
 )
 from aed_daemon.config.schema import Degrees, IgnoreSettings
@@ -141,7 +140,7 @@ class ControlCommands:
         return {"ignore": msgspec.to_builtins(configuration.settings.ignore)}
 
 
-async def monitor_ignore_rules(daemon: Daemon) -> None:
+async def monitor_configured_labels(daemon: Daemon) -> None:
     """A background task that reports ignored and saved classes which the active model lacks.
 
     They do not stop the daemon, since teaching adds and removes classes while it runs.
@@ -149,16 +148,17 @@ async def monitor_ignore_rules(daemon: Daemon) -> None:
     configuration, has_changed = daemon.configuration, asyncio.Event()
     configuration.change_observers.append(has_changed.set)
     while True:
-        try:
-            require_ignored_classes(configuration.settings, configuration.model)
-            daemon.health_monitor.set_problem("ignore", None)
-        except UserError as error:
-            daemon.health_monitor.set_problem("ignore", str(error).partition("; it has")[0])
-        try:
-            require_labels(configuration.settings.clips.labels, configuration.model)
-            daemon.health_monitor.set_problem("clip labels", None)
-        except UserError as error:
-            cause = str(error).partition("; it has")[0]
-            daemon.health_monitor.set_problem("clip labels", f"[clips] labels: {cause}")
+        settings = configuration.settings
+        labels_by_key = {
+            "[ignore] classes": settings.ignore.classes,
+            "[clips] labels": settings.clips.labels,
+        }
+        for key, labels in labels_by_key.items():
+            try:
+                require_labels(labels, configuration.model)
+                daemon.health_monitor.set_problem(key, None)
+            except UserError as error:
+                cause = str(error).partition("; it has")[0]
+                daemon.health_monitor.set_problem(key, f"{key}: {cause}")
         await has_changed.wait()
         has_changed.clear()
