@@ -54,7 +54,7 @@ class EgoNoiseEstimator:
         return self._describe_motors(memory.model, prewhitener) if memory.model else None
 
     def _end_movement(self) -> None:
-        """A young model that silent movements outlast was learnt from another sound."""
+        """An untrusted model that silent movements outlast was learnt from another sound."""
         self.movement_start_frame, model = None, self.memory.model
         if self._was_audible:
             self._silent_block_count = 0

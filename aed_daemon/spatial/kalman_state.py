@@ -31,7 +31,7 @@ class MotionParameters:
     crossing_deg: float = 14.0
     min_crossing_speed_deg_s: float = 5.0
     travel_memory_s: float = 1.5
-    travel_prior_s: float = 0.1  # at rest, so that a young track's corrections are no motion
+    travel_prior_s: float = 0.1  # at rest, so that a new track's corrections are no motion
 
 
 MOTION = MotionParameters()

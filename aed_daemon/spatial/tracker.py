@@ -48,7 +48,7 @@ class TrackerParameters:
     min_separation_deg: float = 11.0
     # A sound that has no direction yet needs less evidence to get one.
     forced_track_threshold: float = 8.0
-    # A tone, or the cut-off frame in which a click starts, can favour an alias. A track this young
+    # A tone, or the cut-off frame in which a click starts, can favour an alias. A track this new
     # moves to a new direction that gets this fraction of its own evidence from its cells.
     max_correction_age_s: float = 0.5
     min_alias_ratio: float = 0.6
@@ -107,7 +107,7 @@ class DirectionTrack(KalmanState):
             out[azimuth] = self.peak * max(scale * self.leakage[azimuth], min_ratio)
 
     def has_alias(self, index: int) -> bool:
-        """Whether the track is young, and its own cells also fit the direction at grid `index`."""
+        """Whether the track is new, and its own cells also fit the direction at grid `index`."""
         fits = self.profile[index] > TRACKER.min_alias_ratio * np.max(self.profile)
         return bool(fits and self.age_s < TRACKER.max_correction_age_s)
 

@@ -20,8 +20,6 @@ from aed_daemon.legacy_formats.models.mel_spectrogram import (
 )
 from aed_daemon.legacy_formats.models.pitch import compute_pitch_features
 
-# Stored in each model. Any change to the computed values needs a new revision.
-REVISION = 1
 FEATURE_COUNT = 553
 
 _DCT_MATRIX = np.ascontiguousarray(make_dct_matrix(BAND_COUNT)[:, : texture.CEPSTRUM_LENGTH])
